@@ -1,6 +1,6 @@
 """Time a training step: python benchmarks/train_step.py [LABELS] OPTIONS...
 
-It takes `bmyolo train`'s options, and times the first stage at its end, where every BM layer has its final form.
+It takes `bmyolo train`'s options, and times the first stage early on, while every layer still learns.
 """
 
 import argparse
@@ -13,8 +13,9 @@ import torch
 from bmyolo.commands.train import add_arguments
 from bmyolo.train.recipe import Recipe, prepare
 from bmyolo.train.running import run_folder
+from bmyolo.train.schedule import FIRST_SETTLES
 from bmyolo.train.team import join_team
-from bmyolo.train.trainer import SETTLED, Trainer
+from bmyolo.train.trainer import Trainer
 
 
 def main() -> None:
@@ -26,11 +27,12 @@ def main() -> None:
     with join_team(args.device) as team:
         trainer, phase = Trainer(job, run_folder(args.output), team), job.phases[0]
         trainer._enter(phase)
-        optimiser = trainer._optimiser(phase)
-        trainer._step(phase, optimiser, SETTLED).item()
+        schedule = trainer._schedule(phase)
+        for _ in range(args.repeats):  # until the heap has grown
+            trainer._step(schedule, FIRST_SETTLES / 2).item()
         wall, cpu = time.perf_counter(), time.process_time()
         for _ in range(args.repeats):
-            trainer._step(phase, optimiser, SETTLED).item()
+            trainer._step(schedule, FIRST_SETTLES / 2).item()
         wall, cpu = (time.perf_counter() - wall) / args.repeats, (time.process_time() - cpu) / args.repeats
     print(f"{phase.stage.name}, batch {job.recipe.batch}, {team.device.type}, {torch.get_num_threads()} threads")
     print(f"{wall:.3f} s a step ({cpu:.3f} core-seconds), {job.recipe.batch / wall:.1f} frames a second")

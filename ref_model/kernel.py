@@ -17,7 +17,17 @@ from numpy.typing import NDArray
 
 from . import simd
 from .backbone import Backbone, BMLayer, Frame, Maps
-from .codes import ACCUMULATOR_BITS, EXP_TABLE, MANTISSA_BITS, SHIFT_RANGE, Codes, requantise
+from .codes import (
+    ACCUMULATOR_BITS,
+    EXP_TABLE,
+    LOWEST_LEVEL,
+    MANTISSA_BITS,
+    MAX_CODE,
+    SHIFT_RANGE,
+    STEPS,
+    Codes,
+    requantise,
+)
 from .fixed import frame_codes, max_pool
 from .simd import FEW_LANES, LANES
 
@@ -27,6 +37,7 @@ _GROUPS_IN_A_WORD = (2**15 - 1) // int(EXP_TABLE.max())
 _PIXELS = 4  # computed together, to share each load of weights
 _BATCH_SUMS = 2**16  # sums computed in one call: few enough to stay in cache
 _KEYS = 64 << MANTISSA_BITS
+_HALF_STEPS = tuple(np.ceil((2 ** ((np.arange(STEPS) + 0.5) / STEPS) - 1) * 2**23).astype(np.int32))  # as mantissas
 
 _exp = simd.word_table(EXP_TABLE.tolist())
 
@@ -111,10 +122,10 @@ def _add_pixel_terms(frame: NDArray, corners: NDArray, offsets: NDArray, terms: 
     for block in range(blocks):
         for pixel, corner in enumerate(corners):
             at = (pixel * blocks + block) * FEW_LANES
-            total = simd.load(sums, at)
+            total = simd.load_few(sums, at)
             for term, offset in enumerate(offsets):
                 entry = (block * window + term) * greys + frame[corner + offset]
-                total = simd.add(total, simd.load(terms, entry * FEW_LANES))
+                total = simd.add(total, simd.load_few(terms, entry * FEW_LANES))
             simd.store(sums, at, total)
 
 
@@ -130,6 +141,24 @@ def _look_up_codes(sums: NDArray, bias: NDArray, rows: NDArray, table: Codes, ou
     for pixel in range(out.shape[0]):
         for index in range(out.shape[1]):
             out[pixel, index] = table[np.uint64(rows[index] + _key(sums[pixel, index] + bias[index]))]
+
+
+@njit(cache=True, nogil=True)
+def _encode(floats: NDArray[np.int32], unit_level: int, codes: Codes) -> None:
+    for index in range(floats.size):
+        bits = floats[index]
+        level = np.int32(STEPS * ((bits >> 23 & 255) - 127) - unit_level)
+        for half_step in _HALF_STEPS:
+            level = np.int32(level + (np.int32(bits & 2**23 - 1) >= half_step))
+        magnitude = min(max(level, np.int32(1)), np.int32(MAX_CODE)) * (level >= LOWEST_LEVEL)
+        codes[index] = -magnitude if bits < 0 else magnitude
+
+
+def encode(values: NDArray[np.float32], unit_level: int = 0) -> Codes:
+    """``codes.encode`` of ``values / 2**(unit_level / 4)``."""
+    codes = np.empty(values.shape, np.int8)
+    _encode(np.ascontiguousarray(values, np.float32).ravel().view(np.int32), unit_level, codes.ravel())
+    return codes
 
 
 @cache

@@ -48,7 +48,7 @@ class _VectorModel(models.PrimitiveModel):
 
 _I32 = ir.IntType(32)
 BYTES, WORDS, INTS, FLOATS = map(Vector, (ir.IntType(8), ir.IntType(16), _I32, ir.FloatType()))
-FEW_INTS = Vector(_I32, FEW_LANES)
+FEW_INTS, FEW_FLOATS = Vector(_I32, FEW_LANES), Vector(ir.FloatType(), FEW_LANES)
 
 # x86 interleaves cheaply only within 16 bytes, so a vector of words holds its lanes in this order.
 _WORD_ORDER = [start + half + lane for half in (0, 8) for start in range(0, LANES, 16) for lane in range(8)]
@@ -107,7 +107,9 @@ def _look_up(builder: ir.IRBuilder, table: bytes, indices: Any) -> Any:
 
 
 def _bits(builder: ir.IRBuilder, *vectors: Any) -> list[Any]:
-    return [builder.bitcast(vector, INTS.llvm) if vector.type == FLOATS.llvm else vector for vector in vectors]
+    kind = vectors[0].type
+    floats = kind.element == ir.FloatType()
+    return [builder.bitcast(vector, ir.VectorType(_I32, kind.count)) if floats else vector for vector in vectors]
 
 
 def _larger(builder: ir.IRBuilder, compare: Any, left: Any, right: Any) -> Any:
@@ -133,14 +135,20 @@ unsigned_max = _binary(lambda builder, a, b: _larger(builder, builder.icmp_unsig
 
 @intrinsic
 def where_extreme(typing: Any, value: Vector, low: Vector, high: Vector, then: Vector, otherwise: Vector) -> Any:
-    """``then`` in the lanes where ``value`` is negative and equals ``low``, or is not and equals ``high``."""
+    """``then`` in the lanes where ``value`` has the bits of ``low`` or of ``high``."""
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
         bits, *ends = _bits(builder, *args[:3])
-        extreme = builder.select(builder.icmp_signed("<", bits, ir.Constant(INTS.llvm, None)), *ends)
-        return builder.select(builder.icmp_unsigned("==", bits, extreme), args[3], args[4])
+        return builder.select(builder.or_(*(builder.icmp_unsigned("==", bits, end) for end in ends)), *args[3:])
 
-    return FLOATS(*[FLOATS] * 5), build
+    return value(*[value] * 5), build
+
+
+@intrinsic(prefer_literal=True)
+def swap_lanes(typing: Any, vector: Vector, distance: types.IntegerLiteral) -> Any:
+    """Each lane changes places with the one whose number differs by the bit ``distance``."""
+    lanes = [lane ^ distance.literal_value for lane in range(vector.llvm.count)]
+    return vector(vector, distance), lambda context, builder, _, args: _shuffle(builder, args[0], args[0], lanes)
 
 
 @intrinsic
@@ -148,16 +156,21 @@ def zero_words(typing: Any) -> Any:
     return WORDS(), lambda *_: ir.Constant(WORDS.llvm, None)
 
 
-@intrinsic
-def load(typing: Any, array: types.Array, index: types.Integer) -> Any:
-    """The vector at a flat ``index`` of a contiguous array; of int32, ``FEW_LANES`` only. No bounds are checked."""
-    vectors: dict[types.Type, Vector] = {types.uint8: BYTES, types.float32: FLOATS, types.int32: FEW_INTS}
-    vector = vectors[array.dtype]
+def _loader(vectors: dict[types.Type, Vector]) -> Any:
+    def load(typing: Any, array: types.Array, index: types.Integer) -> Any:
+        vector = vectors[array.dtype]
 
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, args[0], args[1], vector.llvm), align=1)
+        def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+            return builder.load(_pointer(context, builder, array, args[0], args[1], vector.llvm), align=1)
 
-    return vector(array, types.intp), build
+        return vector(array, types.intp), build
+
+    return intrinsic(load)
+
+
+# The vector at a flat index of a contiguous array. No bounds are checked.
+load = _loader({types.uint8: BYTES, types.float32: FLOATS})
+load_few = _loader({types.int32: FEW_INTS, types.float32: FEW_FLOATS})
 
 
 @intrinsic
@@ -171,6 +184,11 @@ def store(typing: Any, array: types.Array, index: types.Integer, vector: Vector)
 @intrinsic
 def repeat_float(typing: Any, scalar: types.Float) -> Any:
     return FLOATS(types.float32), lambda context, builder, signature, args: _splat(builder, args[0], LANES)
+
+
+@intrinsic
+def repeat_few(typing: Any, scalar: types.Float) -> Any:
+    return FEW_FLOATS(types.float32), lambda context, builder, signature, args: _splat(builder, args[0], FEW_LANES)
 
 
 @intrinsic

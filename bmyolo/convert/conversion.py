@@ -36,6 +36,7 @@ HELD_OUT = 40  # one frame in this many is kept out of the fit, to measure it
 FIRST_FIT_FRAMES = 384  # the layers that will be tuned are small, and need no more
 LARGEST_PARAMETER = 1e6  # far above a trained network's, and small enough for float32 to hold the fit's squares
 _ORDERING_FRAMES = 256
+_MOST_STEPS_A_FRAME = 4
 _BAR = "{desc:9} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
@@ -95,12 +96,14 @@ class _Conversion:
         ]
         tuner = Tuner(self.network, nodes, frames, self.rng)
         chain, ratio = Chain(frames), np.ones(COLOURS, np.float32)
+        # More steps would learn a few photos by heart.
+        steps = [min(work.steps, _MOST_STEPS_A_FRAME * len(frames)) for work in self.plan.rounds]
         for work in self.plan.rounds:
             advance = self._begin("tuning", work)
             first, *rest = front
             samples = Samples(chain.maps(), first.layer.outline)
             first = replace(first, layer=first.layer.rescaled(ratio), covariance=samples.covariance(self.rng))
-            first, *front = tuner.settle_first(chain.layers, [first, *rest], work.steps, advance)
+            first, *front = tuner.settle_first(chain.layers, [first, *rest], steps, advance)
             layer, scale = first.layer.rounded(samples, first.covariance, self.rng)
             chain.add(layer, first.order, scale)
             ratio = scale / first.scale

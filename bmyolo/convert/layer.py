@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ref_model.backbone import BMLayer
 from ref_model.graph import ConvParameters, Floats
 
-from . import neuron
+from . import neuron, winners
 from .rounding import round_layer, with_bias, with_shifts
 from .samples import Samples, damped
 
@@ -34,6 +34,17 @@ class FloatLayer:
     def gradient(self, windows: Floats, errors: Floats) -> Floats:
         return neuron.gradient(windows, self.weights, self.outline.group_length, errors)
 
+    def map_sums(self, maps: Floats) -> Floats:
+        sums = neuron.map_sums(maps, self.weights, self.outline.group_length, self.outline.size, self.outline.stride)
+        return np.add(sums, self.bias, out=sums)
+
+    def map_gradients(self, maps: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """In the maps and in the weights."""
+        outline = self.outline
+        kernels = self.weights.transpose(0, 2, 1).reshape(len(self.weights), *outline.weights.shape[1:])
+        for_maps, for_kernels = winners.gradients(maps, kernels, outline.group_length, outline.stride, errors)
+        return for_maps, for_kernels.reshape(*kernels.shape[:2], -1).transpose(0, 2, 1)
+
     def moved(self, change: Floats, bias: Floats) -> Self:
         """With ``change`` added to the weights, as far as a classic neuron's branches keep their signs."""
         weights = self.weights + change
@@ -52,6 +63,7 @@ class FloatLayer:
         """The fixed-point layer, and what a ``value`` of 1 stands for in each of its channels."""
         outline = self.outline
         # In a group, a term that loses cannot stand in for another, so the covariance is trusted less.
+        doubt = 1e-3 if outline.group == 1 else 0.1 * (outline.group_length / 4) ** 1.5
         layer, unit = round_layer(
             self.weights.transpose(0, 2, 1).reshape(outline.weights.shape),
             self.bias,
@@ -59,7 +71,7 @@ class FloatLayer:
             stride=outline.stride,
             leaky=outline.leaky,
             pool=outline.pool,
-            covariance=damped(covariance, 1e-3 if outline.group == 1 else 0.1),
+            covariance=damped(covariance, doubt),
         )
         batches = samples.batches(4, rng)
         sums = [samples.exact_sums(chosen, layer) for chosen in batches]

@@ -25,7 +25,7 @@ TUNED_WEIGHTS = 400_000  # a larger layer learns too slowly from crops, and is o
 
 # Times are rough seconds on one core. They share out the steps and pace the progress bar.
 _FIT_SECONDS, _FIT_STEPS = 12, (50, 120)
-_TUNING_SECONDS, _MOST_ROUND_STEPS = 130, 500
+_TUNING_SECONDS, _MOST_TUNING_STEPS = 160, 5000
 
 
 @dataclass(frozen=True)
@@ -63,25 +63,24 @@ def _outline(graph: Graph, cut: Cut, groups: Sequence[int]) -> Backbone:
     return Backbone(tuple(layers), cut.outputs)
 
 
-def _window_seconds(layer: BMLayer) -> float:
-    """To learn from one window."""
-    terms = layer.weights.size if layer.group == 1 else len(layer.weights) * layer.window * max(layer.filters, 64)
-    return terms / (20e9 if layer.group == 1 else 11e9) + layer.window * 1e-9
-
-
 def _fit(layer: BMLayer, effort: float) -> Work:
-    seconds = BATCH * _window_seconds(layer) + layer.window * layer.weights.size / 50e9
+    terms = len(layer.weights) * layer.window * max(layer.filters, 64)
+    seconds = BATCH * (terms / 11e9 + layer.window * 1e-9) + layer.window * layer.weights.size / 50e9
     steps = 0 if layer.group == 1 else math.ceil(effort * np.clip(_FIT_SECONDS / seconds, *_FIT_STEPS))
     return Work(steps, (steps + 4) * seconds)
 
 
 def _rounds(outline: Backbone, graph: Graph, effort: float) -> tuple[Work, ...]:
+    """The first round is the longest, as all the layers can still make room for each other."""
     shapes = outline.shapes(min(graph.height, CROP_SIDE), min(graph.width, CROP_SIDE))
     front = takewhile(lambda item: item[1].window * item[1].filters <= TUNED_WEIGHTS, outline.numbered())
-    costs = [CROPS * math.prod(shapes[node][:2]) * _window_seconds(layer) for node, layer in front]
-    seconds = [sum(costs[first:]) + 0.2 * sum(costs) for first in range(len(costs))]
-    steps = math.ceil(effort * min(_TUNING_SECONDS / sum(seconds), _MOST_ROUND_STEPS)) if costs else 0
-    return tuple(Work(steps, steps * each) for each in seconds)
+    costs = np.array([CROPS * math.prod(shapes[node][:2]) * layer.weights.size / 13e9 for node, layer in front])
+    if not costs.size:
+        return ()
+    seconds, shares = (costs[::-1].cumsum()[::-1] + costs.sum()) / 2, 1 / np.arange(1, len(costs) + 1)
+    scale = effort * min(_TUNING_SECONDS / (seconds @ shares), _MOST_TUNING_STEPS / shares.sum())
+    steps = np.ceil(scale * shares)
+    return tuple(Work(int(count), float(count * each)) for count, each in zip(steps, seconds, strict=True))
 
 
 def make_plan(graph: Graph, cut: Cut, groups: Sequence[int], effort: float) -> Plan:

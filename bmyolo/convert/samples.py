@@ -66,6 +66,10 @@ class Samples:
         """(chosen, window): the values of the codes."""
         return self._windows(chosen, self._values)
 
+    def values(self) -> Floats:
+        """Of the maps' codes."""
+        return self._values.take(self._maps)
+
     def exact_sums(self, chosen: NDArray[np.intp], layer: BMLayer) -> NDArray[np.int32]:
         """(chosen, filters): the engine's sums, with no bias."""
         parts = [window_sums(self._windows(chosen, table), layer) for table in self._code_tables]

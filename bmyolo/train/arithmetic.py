@@ -1,9 +1,8 @@
-"""The engine's rounding and group sums on tensors, with the gradients that stand in for theirs.
+"""The engine's rounding and group sums on tensors, with their gradients.
 
 Here a code is held as a real number on one grid, ``±2**(k / 4)``, on which code 31 is ``CEILING``.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,19 @@ from torch.nn import functional as F
 
 from ref_model import kernel
 from ref_model.backbone import CLASSIC, BMLayer
-from ref_model.codes import LOWEST_LEVEL, MANTISSA_BITS, MAX_CODE, STEPS, TERM_SCALE, Codes
+from ref_model.codes import MANTISSA_BITS, MAX_CODE, STEPS, TERM_SCALE, Codes, value
+from ref_model.graph import Floats
+
+from ..convert import neuron, winners
+from ..convert.threads import in_threads
 
 CEILING = 8.0  # room for the tail of a batch-normalised map
 UNIT_LEVEL = round(STEPS * np.log2(CEILING)) - MAX_CODE  # a code's k, less the code
 UNIT = 2.0 ** (UNIT_LEVEL / STEPS)  # this grid's number for a value() of 1
 SUM_UNIT = UNIT * UNIT / TERM_SCALE  # and for 1 in the accumulator
 SHARPEST = 8.0  # the p-norm's last p; past 16, the power of two codes' product would not fit a float's exponent
+
+_VALUES = value(np.arange(256).astype(np.int8)) * np.float32(UNIT)  # by a code's byte
 
 
 class _Substitute(torch.autograd.Function):
@@ -37,25 +42,13 @@ def substitute(surrogate: Tensor, result: Tensor) -> Tensor:
     return _Substitute.apply(surrogate, result)
 
 
-class _AsConvolution(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, result: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.stride = stride
-        return result.detach()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, None]:
-        x, weight = ctx.saved_tensors
-        geometry = [ctx.stride] * 2, [weight.shape[-1] // 2] * 2, [1, 1], False, [0, 0], 1
-        wanted = [*ctx.needs_input_grad[1:3], False]
-        for_x, for_weight, _ = torch.ops.aten.convolution_backward(gradient, x, weight, None, *geometry, wanted)
-        return None, for_x, for_weight, None
+def _channels_last(x: Tensor) -> Floats:
+    return x.detach().movedim(-3, -1).float().contiguous().cpu().numpy()
 
 
-def as_convolution(result: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """``result``, with the gradients of a plain convolution, whose forward pass is never run."""
-    return _AsConvolution.apply(result, x, weight, stride)
+def to_codes(x: Tensor) -> Codes:
+    """The nearest codes, channels last."""
+    return kernel.encode(_channels_last(x), UNIT_LEVEL)
 
 
 def _nearest(x: Tensor) -> Tensor:
@@ -63,22 +56,20 @@ def _nearest(x: Tensor) -> Tensor:
         from . import cuda
 
         return cuda.nearest(x, UNIT_LEVEL)
-    level = x.float().abs().log2_().mul_(STEPS).round_()
-    kept = level >= UNIT_LEVEL + LOWEST_LEVEL
-    return level.clamp_(UNIT_LEVEL + 1, UNIT_LEVEL + MAX_CODE).div_(STEPS).exp2_().mul_(kept).copysign_(x).to(x.dtype)
+    if x.ndim >= 3 and not x.is_contiguous():
+        return _nearest(x.movedim(-3, -1).contiguous()).movedim(-1, -3)
+    return torch.from_numpy(_VALUES.take(kernel.encode(x.float().numpy(), UNIT_LEVEL).view(np.uint8))).to(x.dtype)
+
+
+def _saturated(x: Tensor) -> Tensor:
+    """What is past the last code gets no gradient."""
+    limit = CEILING * 2 ** (0.5 / STEPS)
+    return F.hardtanh(x, -limit, limit) if x.requires_grad else x
 
 
 def round_to_codes(x: Tensor) -> Tensor:
     """``codes.encode`` on this grid. The gradient passes straight through, except where ``x`` saturates."""
-    limit = CEILING * 2 ** (0.5 / STEPS)
-    return substitute(F.hardtanh(x, -limit, limit), _nearest(x.detach())) if x.requires_grad else _nearest(x)
-
-
-def to_codes(rounded: Tensor) -> Codes:
-    """The integers that ``round_to_codes`` chose, channels last."""
-    rounded = rounded.detach().float().movedim(-3, -1)
-    magnitudes = rounded.abs().clamp_(min=UNIT).log2_().mul_(STEPS).sub_(UNIT_LEVEL).round_()
-    return magnitudes.copysign_(rounded).to(torch.int8).cpu().numpy()
+    return substitute(_saturated(x), _nearest(x.detach())) if x.requires_grad else _nearest(x)
 
 
 def table_precision(sums: Tensor) -> Tensor:
@@ -87,24 +78,73 @@ def table_precision(sums: Tensor) -> Tensor:
     return (sums.view(torch.int32) & -2 * half | half).view(torch.float32)
 
 
-def group_sums(x: Tensor, weights: Tensor, group: int, stride: int, signed: bool) -> Tensor:
-    """``fixed.group_sums`` for a batch of rounded maps and rounded (branches, filters, channels, size, size) weights.
+def _cuda_sums(x: Tensor, weights: Tensor, group: int, stride: int, signed: bool) -> Tensor:
+    from . import cuda
 
-    The result is whole accumulator units, as float32. Unless ``signed``, ``x`` must hold nothing negative.
+    if group == CLASSIC and signed:
+        return cuda.group_sums(x, weights[:1], group, stride) + cuda.group_sums(x, weights[1:], group, stride)
+    return cuda.group_sums(x, weights, group, stride)
+
+
+def group_sums(
+    x: Tensor, weights: Tensor, group: int, stride: int, signed: bool, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """``fixed.group_sums`` of a batch of maps and (branches, filters, channels, size, size) weights, both rounded.
+
+    The result is whole accumulator units. Unless ``signed``, ``x`` must hold nothing negative.
     """
     if x.is_cuda:
-        from . import cuda
-
         # Half precision names a code well enough, but is too coarse for the products.
-        x, weights = _nearest(x.detach().float()), weights.detach() / SUM_UNIT
-        if group == CLASSIC and signed:
-            return cuda.group_sums(x, weights[:1], group, stride) + cuda.group_sums(x, weights[1:], group, stride)
-        return cuda.group_sums(x, weights, group, stride)
+        x, weights = _nearest(x.detach().float()), _nearest(weights.detach()) / SUM_UNIT
+        return _cuda_sums(x, weights, group, stride, signed).to(dtype)
     unused = np.zeros(weights.shape[1], np.int32)
-    layer = BMLayer(to_codes(weights), unused, unused, group, stride)
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        sums = np.stack(list(threads.map(lambda codes: kernel.group_sums(codes, layer), to_codes(x))))
-    return torch.from_numpy(sums).permute(0, 3, 1, 2).float()
+    layer, codes = BMLayer(to_codes(weights), unused, unused, group, stride), to_codes(x)
+    sums = torch.empty((*codes[:, ::stride, ::stride].shape[:3], layer.filters), dtype=dtype)
+    in_threads(lambda frame: sums[frame].copy_(torch.from_numpy(kernel.group_sums(codes[frame], layer))), range(len(x)))
+    return sums.permute(0, 3, 1, 2)
+
+
+def _group_length(weights: Tensor, group: int) -> int:
+    return min(group or weights[0, 0].numel(), weights[0, 0].numel())
+
+
+def unrounded_sums(
+    x: Tensor, weights: Tensor, group: int, stride: int, signed: bool, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """``group_sums`` with the weights as they are."""
+    x, weights = _nearest(x.detach().float()), weights.detach() / SUM_UNIT
+    if x.is_cuda:
+        return _cuda_sums(x, weights, group, stride, signed).to(dtype)
+    columns = torch.stack([branch.movedim(1, -1).flatten(1).T.contiguous() for branch in weights]).numpy()
+    sums = neuron.map_sums(_channels_last(x), columns, _group_length(weights, group), weights.shape[-1], stride)
+    return torch.from_numpy(sums).movedim(-1, 1).to(dtype)
+
+
+class _WinnersLearn(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor, x: Tensor, weights: Tensor, group: int, stride: int, noise: float) -> Tensor:
+        ctx.save_for_backward(x, weights)
+        ctx.settings = _group_length(weights, group), stride, noise
+        return sums.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weights), (group, stride, noise) = ctx.saved_tensors, ctx.settings
+        errors = gradient.movedim(1, -1).to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+        if x.is_cuda:
+            from . import cuda
+
+            found = cuda.gradients(x.movedim(1, -1), weights.movedim(2, -1), group, stride, cuda.thinned(errors, noise))
+        else:
+            winners.thin(errors.flatten(0, 2).numpy(), noise)
+            arrays = winners.gradients(_channels_last(x), _channels_last(weights), group, stride, errors.numpy())
+            found = torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1])
+        return None, *(part.div_(SUM_UNIT).movedim(-1, -3) for part in found), None, None, None
+
+
+def with_gradient(sums: Tensor, x: Tensor, weights: Tensor, group: int, stride: int, noise: float) -> Tensor:
+    """``sums`` with the neuron's own gradient, taken before rounding and after ``winners.thin`` by ``noise``."""
+    return _WinnersLearn.apply(sums, _saturated(x), weights, group, stride, noise)
 
 
 def soft_maxima(x: Tensor, weights: Tensor, stride: int, signed: bool, p: float) -> Tensor:

@@ -21,6 +21,7 @@ POOL_BYTES = 2**31  # of decoded photos at a time; a larger data set takes turns
 
 _ZOOM = 1.8
 _ASPECT = 1.3
+_FULL, _GENTLE = (-1.0, 0.8, 1.0), (-0.7, 0.15, 0.25)  # the zoom's least and most power, and the colours' most
 _WHOLE_SHARE = 0.3  # of the views, centred near one photo's middle; the rest fall anywhere on the mosaic
 _EXPOSURE, _SATURATION, _HUE = 1.5, 1.5, 0.03  # the hue in turns
 _LEAST_VISIBLE, _LEAST_SIDE = 0.25, 2  # a box's share that is in view, and its pixels
@@ -52,9 +53,9 @@ def fit_photo(photo: Photo, height: int, width: int, resize: str) -> tuple[Frame
     return frame, placement
 
 
-def _colour_matrices(rng: np.random.Generator, count: int) -> NDArray:
+def _colour_matrices(rng: np.random.Generator, count: int, strength: float) -> NDArray:
     """Exposure, then saturation and hue as a stretch and a turn about the grey axis."""
-    exposure, saturation, turn = rng.uniform(-1, 1, (3, count, 1, 1))
+    exposure, saturation, turn = rng.uniform(-strength, strength, (3, count, 1, 1))
     grey = np.full((3, 3), 1 / 3)
     quarter_turn = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
     angle = 2 * np.pi * _HUE * turn
@@ -79,6 +80,7 @@ class Batches:
         mirror: bool,
     ) -> None:
         self._fitting, self._device, self._seed, self._mirror = (height, width, resize), device, seed, mirror
+        self.gentle = False  # copying a teacher needs frames like the real ones more than it needs variety
         shards = -(-len(photos) // max(1, POOL_BYTES // (height * width * 3)))
         shuffled = [photos[index] for index in np.random.default_rng(seed).permutation(len(photos))]
         self._shards = [shuffled[start::shards] for start in range(shards)]
@@ -99,19 +101,21 @@ class Batches:
             self._labels = list(threads.map(load, range(len(self._pool)), self._shards[shard]))
         self._loaded = shard
 
-    def draw(self, step: int, count: int, rank: int = 0) -> Batch:
+    def draw(self, step: int, count: int, rank: int = 0, part: int = 0) -> Batch:
+        """Another ``part`` gives the same step other frames."""
         shard = (step * count // len(self._pool) + rank) % len(self._shards)
         if shard != self._loaded:
             self._load(shard)
-        rng = np.random.default_rng([self._seed, step, rank])
+        rng = np.random.default_rng([self._seed, step, rank, part])
         tiles = rng.integers(len(self._labels), size=(count, 4))
         # A view is a centre and a signed span, in tiles: the mosaic covers 0..2.
         whole = rng.random((count, 1)) < _WHOLE_SHARE
         centres = np.where(whole, rng.uniform(0.45, 0.65, (count, 2)), rng.uniform(0.5, 1.5, (count, 2)))
-        zoom = _ZOOM ** (rng.uniform(-1, 0.8, (count, 1)) * np.where(whole, 0.4, 1))
+        least, most, colour = _GENTLE if self.gentle else _FULL
+        zoom = _ZOOM ** (rng.uniform(least, most, (count, 1)) * np.where(whole, 0.4, 1))
         spans = _ASPECT ** (rng.uniform(-0.5, 0.5, (count, 1)) * [1, -1]) / zoom
         spans[:, 0] *= np.where(rng.random(count) < 0.5 * self._mirror, -1, 1)
-        frames = self._render(tiles, centres, spans, _colour_matrices(rng, count))
+        frames = self._render(tiles, centres, spans, _colour_matrices(rng, count, colour))
         return Batch(frames, *self._boxes(tiles, centres, spans))
 
     def _render(self, tiles: NDArray, centres: NDArray, spans: NDArray, colours: NDArray) -> Tensor:

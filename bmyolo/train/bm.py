@@ -12,18 +12,19 @@ from ref_model.codes import ACCUMULATOR_BITS, PIXEL_CODE, PIXEL_EXCESS, SHIFT_RA
 
 from .arithmetic import (
     CEILING,
-    SHARPEST,
     SUM_UNIT,
     UNIT,
-    as_convolution,
     group_sums,
     round_to_codes,
     soft_maxima,
     substitute,
     table_precision,
     to_codes,
+    unrounded_sums,
+    with_gradient,
 )
 from .folded import FoldedConv2d, per_filter
+from .pooling import max_pool
 
 GREY_LEVEL = CEILING / 255
 
@@ -41,7 +42,8 @@ class BMConv2d(FoldedConv2d):
 
     Inputs and weights are rounded to the engine's codes, and inputs saturate at ``±CEILING``. In evaluation mode,
     ``round_to_codes`` of the output's ReLU, or of its leaky ReLU with slope 2**(-13/4), is the engine's map exactly.
-    Groups take the plain convolution's gradient, and the classic neuron the gradient of its branches' p-norms.
+    Only the terms that won get a gradient. To save time, most small errors are left out of it and the rest count for
+    more, which adds at most ``gradient_noise`` times their power; at 0 the gradient is exact.
 
     ``signed=False`` promises inputs >= 0, which halves the classic neuron's work. With ``pixels``, the input is an
     image in steps of ``GREY_LEVEL``, coded as the engine's first layer codes it.
@@ -65,8 +67,9 @@ class BMConv2d(FoldedConv2d):
             raise ValueError(f"the group must be CLASSIC or positive and the size odd, not {group} and {size}")
         super().__init__(channels, filters, size, stride, batch_norm)
         self.group, self.signed, self.pixels = group, signed and not pixels, pixels
-        self.p = SHARPEST
-        self.soft = False  # whether the classic neuron's forward pass uses the p-norm too, as it does in annealing
+        self.gradient_noise = 0.5
+        self.rounded = True  # whether training rounds the weights too, as evaluation always does
+        self.p: float | None = None  # while a classic neuron is annealed, training takes p-norms for its maxima
         self.register_buffer("pixel_values", torch.from_numpy(value([PIXEL_CODE, PIXEL_EXCESS])) * UNIT, False)
         if group == CLASSIC:
             self.weight = nn.Parameter(_split(self.weight.detach()))
@@ -82,60 +85,65 @@ class BMConv2d(FoldedConv2d):
     def extra_repr(self) -> str:
         return f"{self.channels}, {self.filters}, {self.size}, stride={self.stride}, group={self.group or 'all'}"
 
-    def _rounded_weights(self, scale: Tensor) -> tuple[Tensor, Tensor]:
-        """(branches, filters, channels, size, size) with each filter's largest at code 31, and the levels taken off."""
+    def branches(self) -> Tensor:
+        """The signed weights: (branches, filters, channels, size, size)."""
         weights = self.weight.unflatten(0, (-1, self.filters))
-        if self.group == CLASSIC:
-            weights = torch.stack([weights[0].abs(), -weights[1].abs()])
+        if self.group != CLASSIC:
+            return weights
+        return weights.abs() * weights.new_tensor([1, -1]).view(2, 1, 1, 1, 1)
+
+    def _scaled_weights(self, scale: Tensor) -> tuple[Tensor, Tensor]:
+        """``branches`` with each filter's largest at code 31, and the levels taken off."""
+        weights = self.branches()
         with torch.no_grad():
             levels = (weights.abs().amax((0, 2, 3, 4)) * scale / CEILING).log2().mul(STEPS).round()
             levels = levels.clamp(_SHIFT_OFFSET - _LARGEST_SHIFT, _SHIFT_OFFSET - SHIFT_RANGE[0])
-        weights = weights * (scale * torch.exp2(-levels / STEPS))[:, None, None, None]
-        return substitute(weights, round_to_codes(weights.detach())), levels
+        return weights * (scale * torch.exp2(-levels / STEPS))[:, None, None, None], levels
 
     def _input_parts(self, x: Tensor) -> list[Tensor]:
-        if not self.pixels:
-            return [round_to_codes(x)]
-        if self.group == 1 and self.training:
-            return [x]  # its two codes are within a grey level or two
+        if not self.pixels or (self.group == 1 and self.training):  # a pixel's two codes are within a grey level or two
+            return [x]
         grey = (x / GREY_LEVEL).round().long()
         return [table[grey] for table in self.pixel_values[: 2 if self.group == 1 else 1]]
 
-    def convolve(self, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    def convolve(self, x: Tensor, scale: Tensor, bias: Tensor | None, pooled: bool) -> Tensor:
         device = x.device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
         with torch.autocast(device, enabled=False):
-            weights, levels = self._rounded_weights(scale)
+            weights, levels = self._scaled_weights(scale)
             factor = torch.exp2(levels / STEPS)
             parts = self._input_parts(x)
             if self.training:
-                y = self._trainable_sums(parts[0].to(dtype), weights) * per_filter(factor).to(dtype)
+                y, unit = self._trainable_sums(parts[0].to(dtype), weights)
+                y = (max_pool(y, 2, 2) if pooled else y) * per_filter(factor * unit).to(dtype)
                 return y if bias is None else y + per_filter(bias).to(dtype)
-            sums = torch.stack([group_sums(part, weights, self.group, self.stride, self.signed) for part in parts])
-            biased = sums.sum(0) + per_filter(_whole_bias(bias, factor))
+            first, *rest = (group_sums(part, weights, self.group, self.stride, self.signed) for part in parts)
+            sums = sum(rest, first)
+            biased = (max_pool(sums, 2, 2) if pooled else sums) + per_filter(_whole_bias(bias, factor))
             return table_precision(biased) * per_filter(factor.detach() * SUM_UNIT)
 
-    def _trainable_sums(self, x: Tensor, weights: Tensor) -> Tensor:
-        def sums() -> Tensor:
-            return group_sums(x, weights, self.group, self.stride, self.signed).mul_(SUM_UNIT).to(x.dtype)
-
-        if self.group == 1:  # all that this leaves out is each term's rounding to an accumulator unit
-            return F.conv2d(x, weights[0].to(x.dtype), None, self.stride, self.size // 2)
-        if self.group != CLASSIC:
-            return as_convolution(sums(), x, weights[0].to(x.dtype), self.stride)
-        if not self.soft and not (x.requires_grad or weights.requires_grad):
-            return sums()
-        soft = soft_maxima(x, weights, self.stride, self.signed, self.p)
-        return soft if self.soft else substitute(soft, sums())
+    def _trainable_sums(self, x: Tensor, weights: Tensor) -> tuple[Tensor, float]:
+        """The sums, and their unit."""
+        if self.group != 1 and self.p is None:
+            sums = (group_sums if self.rounded else unrounded_sums)(
+                x, weights, self.group, self.stride, self.signed, x.dtype
+            )
+            return with_gradient(sums, x, weights, self.group, self.stride, self.gradient_noise), SUM_UNIT
+        x = x if self.pixels else round_to_codes(x)
+        weights = substitute(weights, round_to_codes(weights.detach())) if self.rounded else weights
+        if self.p is not None:
+            return soft_maxima(x, weights, self.stride, self.signed, self.p), 1
+        # All that this leaves out is each term's rounding to an accumulator unit.
+        return F.conv2d(x, weights[0].to(x.dtype), None, self.stride, self.size // 2), 1
 
     @torch.no_grad()
     def to_layer(self, leaky: bool = True, pool: int = 0) -> BMLayer:
         """This convolution for the reference and the engine, with the activation and pool that follow it."""
         scale, bias = self.folding()
-        weights, levels = self._rounded_weights(scale)
+        weights, levels = self._scaled_weights(scale)
         whole_bias = _whole_bias(bias, torch.exp2(levels / STEPS)).int().cpu().numpy()
         shift = (_SHIFT_OFFSET - levels).int().cpu().numpy()
-        return BMLayer(np.ascontiguousarray(to_codes(weights)), whole_bias, shift, self.group, self.stride, leaky, pool)
+        return BMLayer(to_codes(weights), whole_bias, shift, self.group, self.stride, leaky, pool)
 
     def load_layer(self, layer: BMLayer) -> None:
         """The inverse of ``to_layer``."""

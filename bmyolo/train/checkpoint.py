@@ -12,7 +12,7 @@ from torch import Tensor
 from ref_model.errors import UserError
 from ref_model.files import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "bmyolo.checkpoint"
 
 State = dict[str, Tensor]
@@ -21,12 +21,14 @@ State = dict[str, Tensor]
 @dataclass
 class Progress:
     recipe: dict[str, Any]  # all that decides the result
+    version: int = FORMAT_VERSION
     phase: int = 0
     step: int = 0  # of this phase
     seconds: float = 0.0  # of this phase
     total_steps: int = 0
     groups: list[tuple[int, int]] = field(default_factory=list)  # (node, G) of the student's BM layers
     easing: list[tuple[int, int]] = field(default_factory=list)  # (node, G at the start) of those this phase eases in
+    settled: list[int] = field(default_factory=list)  # the nodes whose weights this phase has rounded
     before: float = 0.0  # the student's quality when this stage began
     losses: list[tuple[int, str, float]] = field(default_factory=list)  # (total steps, stage, loss)
     scores: list[tuple[int, str, float, float]] = field(default_factory=list)  # (total steps, stage, AP, AP50)
@@ -35,7 +37,7 @@ class Progress:
 def save_checkpoint(path: Path, progress: Progress, states: dict[str, State]) -> None:
     tensors = {f"{part}/{name}": t.contiguous() for part, state in states.items() for name, t in state.items()}
     with atomic_path(path) as partial:
-        save_file(tensors, partial, {_KEY: json.dumps({"version": FORMAT_VERSION, **asdict(progress)})})
+        save_file(tensors, partial, {_KEY: json.dumps(asdict(progress))})
 
 
 def load_checkpoint(path: Path, recipe: dict[str, Any]) -> tuple[Progress, dict[str, State]]:
@@ -44,7 +46,7 @@ def load_checkpoint(path: Path, recipe: dict[str, Any]) -> tuple[Progress, dict[
     try:
         with safe_open(path, "pt") as file:
             record = json.loads(file.metadata()[_KEY])
-            if (version := record.pop("version")) > FORMAT_VERSION:
+            if (version := record["version"]) > FORMAT_VERSION:
                 raise UserError(f"{path}: format version {version}, but this release reads {FORMAT_VERSION}; upgrade")
             progress = Progress(**record)
             for key in file.keys():

@@ -1,4 +1,4 @@
-"""Triton twins of the two functions in ``arithmetic`` that are slow as chains of PyTorch operations."""
+"""Triton twins of the CPU's compiled kernels: rounding, the group sums and their gradients."""
 
 import math
 from functools import lru_cache
@@ -117,3 +117,69 @@ def group_sums(x: Tensor, weights: Tensor, group: int, stride: int) -> Tensor:
         branches, math.gcd(group, 4), _PIXELS, block,
     )  # fmt: skip
     return sums[:, ::stride, ::stride].permute(0, 3, 1, 2)
+
+
+def thinned(errors: Tensor, noise: float) -> Tensor:
+    """``winners.thin`` of (..., filters) errors."""
+    rows = errors.flatten(0, -2).T.contiguous()
+    sizes = rows.abs()
+    step = noise * sizes.square().sum(1, keepdim=True) / sizes.sum(1, keepdim=True).clamp(min=1e-30)
+    counts = (sizes / step.clamp(min=1e-30)).clamp_(max=1).cumsum(1, dtype=torch.float64).add_(0.5).floor_()
+    kept = counts.diff(prepend=torch.zeros_like(counts[:, :1])) > 0
+    return (sizes.maximum(step).copysign_(rows) * kept).T.reshape(errors.shape)
+
+
+@triton.jit(do_not_specialize=["count", "window", "group"])
+def _gradients(
+    source: tl.tensor,  # padded maps, channels last
+    offsets: tl.tensor,  # (window,): from a corner to each of its terms
+    weights: tl.tensor,  # (filters, window)
+    corners: tl.tensor,  # (count,), as are the next two: one for each error
+    filters: tl.tensor,
+    errors: tl.tensor,
+    for_source: tl.tensor,
+    for_weights: tl.tensor,
+    count: int,
+    window: int,
+    group: int,
+    block_errors: tl.constexpr,
+    block_groups: tl.constexpr,
+    block_terms: tl.constexpr,
+) -> None:
+    entry = tl.program_id(0).to(tl.int64) * block_errors + tl.arange(0, block_errors)[:, None, None]
+    member = tl.arange(0, block_terms)[None, None, :]
+    term = (tl.program_id(1) * block_groups + tl.arange(0, block_groups)[None, :, None]) * group + member
+    real = (entry < count) & (member < group) & (term < window)
+    place = tl.load(corners + entry, entry < count, 0) + tl.load(offsets + term, term < window, 0)
+    at = tl.load(filters + entry, entry < count, 0) * window + term
+    x, w = tl.load(source + place, real, 0.0), tl.load(weights + at, real, 0.0)
+    # As on a CPU, a float's bits put its sign first, even a zero's, and then its size.
+    bits = (x * w).to(tl.int32, bitcast=True)
+    high = tl.max(bits, 2, keep_dims=True)
+    low = tl.max(bits ^ -(2**31), 2, keep_dims=True) ^ -(2**31)
+    won, error = real & ((bits == high) | (bits == low)), tl.load(errors + entry, entry < count, 0.0)
+    tl.atomic_add(for_source + place, error * w, won & (w != 0), sem="relaxed")
+    tl.atomic_add(for_weights + at, error * x, won & (x != 0), sem="relaxed")
+
+
+def gradients(maps: Tensor, weights: Tensor, group: int, stride: int, errors: Tensor) -> tuple[Tensor, Tensor]:
+    """``winners.gradients``."""
+    (_, height, width, channels), size = maps.shape, weights.shape[2]
+    pad, row = size // 2, size * channels
+    source, weights = F.pad(maps.float(), (0, 0, pad, pad, pad, pad)).contiguous(), weights.float().contiguous()
+    for_source, for_weights = torch.zeros_like(source), torch.zeros_like(weights)
+    frame, down, across, filters = errors.nonzero(as_tuple=True)
+    pitch, terms = source.shape[2] * channels, torch.arange(size * row, device=maps.device)
+    corners = (frame * source.shape[1] + down * stride) * pitch + across * stride * channels
+    listed = corners, filters.contiguous(), errors[frame, down, across, filters]
+
+    groups, block_terms = triton.cdiv(len(terms), group), triton.next_power_of_2(group)
+    block_groups = max(64 // block_terms, 1)
+    block_errors = max(1024 // (block_groups * block_terms), 1)
+    grid = max(triton.cdiv(len(corners), block_errors), 1), triton.cdiv(groups, block_groups)
+    for branch, for_branch in zip(weights, for_weights, strict=True):
+        _gradients[grid](
+            source, terms // row * pitch + terms % row, branch, *listed, for_source, for_branch,
+            len(corners), len(terms), group, block_errors, block_groups, block_terms,
+        )  # fmt: skip
+    return for_source[:, pad : pad + height, pad : pad + width], for_weights

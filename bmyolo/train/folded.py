@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .pooling import max_pool
+
 _EPSILON = 1e-5
 _LEAST_GAIN = 1e-2  # its square must stay above _EPSILON, or the running deviation grows for ever
 _LEAST_DEVIATION = 1e-3
@@ -49,16 +51,18 @@ class FoldedConv2d(nn.Module):
         scale = self.positive_gain() / self.deviation
         return scale, self.bias - self.mean * scale
 
-    def convolve(self, x: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-        return F.conv2d(x, self.weight * scale[:, None, None, None], bias, self.stride, self.size // 2)
+    def convolve(self, x: Tensor, scale: Tensor, bias: Tensor | None, pooled: bool) -> Tensor:
+        y = F.conv2d(x, self.weight * scale[:, None, None, None], bias, self.stride, self.size // 2)
+        return max_pool(y, 2, 2) if pooled else y
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, pooled: bool = False) -> Tensor:
+        """If ``pooled``, a 2x2 pool of stride 2 comes before the batch norm, which leaves it a quarter of the work."""
         if self.frozen or not (self.training and self.batch_norm):
-            return self.convolve(x, *self.folding())
+            return self.convolve(x, *self.folding(), pooled)
         gain = self.positive_gain()
         scale = gain.detach() / self.deviation
         mean, variance = torch.zeros_like(scale), torch.zeros_like(scale)
-        y = F.batch_norm(self.convolve(x, scale, None), mean, variance, gain, self.bias, True, 1.0, _EPSILON)
+        y = F.batch_norm(self.convolve(x, scale, None, pooled), mean, variance, gain, self.bias, True, 1.0, _EPSILON)
         self.mean.lerp_(mean / scale, self.momentum)
         self.deviation.lerp_((variance + _EPSILON).sqrt() / scale, self.momentum).clamp_(min=_LEAST_DEVIATION)
         return y

@@ -6,14 +6,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ref_model.graph import Graph, Yolo
-from ref_model.shapes import BOX_FIELDS, yolo_nodes
+from ref_model.shapes import BOX_FIELDS, sources, yolo_nodes
 
 from .anchors import Assignment, assign
 from .batches import Batch, to_device
 from .net import Maps
 
 BOX_WEIGHT = 3.0
-MAP_WEIGHT = 10.0
+MAP_WEIGHT = 20.0
 TEACHER_WEIGHT = 0.3  # beside the labels' loss
 _LARGEST_LOG_SIDE = 6.0
 
@@ -101,9 +101,13 @@ def _divergence(student: Tensor, teacher: Tensor) -> Tensor:
     return F.softplus(student) - F.softplus(teacher) - teacher.sigmoid() * (student - teacher)
 
 
-def teacher_loss(student: Maps, teacher: Maps, graph: Graph, outputs: tuple[int, ...]) -> Tensor:
-    """The backbone's maps, every objectness, and the boxes and classes as far as the teacher sees an object."""
-    losses = [MAP_WEIGHT * map_loss(student[node], teacher[node]) for node in outputs]
+def teacher_loss(student: Maps, teacher: Maps, graph: Graph) -> Tensor:
+    """The last hidden maps, every objectness, and the boxes and classes as far as the teacher sees an object.
+
+    The backbone's maps are left free, so that its errors can go where the head does not look.
+    """
+    hidden = {source for node in yolo_nodes(graph) for source in sources(graph, node - 1)} & {*student}
+    losses = [MAP_WEIGHT * map_loss(student[node], teacher[node]) for node in sorted(hidden)]
     for node, yolo in yolo_nodes(graph).items():
         ours, theirs = _predictions(student[node], yolo), _predictions(teacher[node], yolo)
         divergence = _divergence(ours, theirs)

@@ -1,7 +1,7 @@
 """A detector's graph as a PyTorch module, made from a ``Model`` and exported to one."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from ..convert.rounding import SLOPE
 from .arithmetic import UNIT, round_to_codes
 from .bm import GREY_LEVEL, BMConv2d
 from .folded import FoldedConv2d, per_filter
+from .pooling import max_pool
 
 _DARKNET_SLOPE = 0.1
 _PIXEL_RANGE = 255 * GREY_LEVEL  # a Model's float layers read 0..1; here all layers read 0..CEILING
@@ -37,7 +38,9 @@ class Reader(nn.Module):
         self.register_buffer("scale", torch.ones(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.movedim(1, -1).index_select(-1, self.order).movedim(-1, 1) * per_filter(self.scale).to(x.dtype)
+        return x.movedim(1, -1).gather(-1, self.order.expand(x.movedim(1, -1).shape)).movedim(-1, 1) * per_filter(
+            self.scale
+        ).to(x.dtype)
 
 
 class Net(nn.Module):
@@ -111,11 +114,13 @@ class Net(nn.Module):
         maps = {}
         x = frames * GREY_LEVEL
         for index in self.layers:
-            x = self.conv(index)(x)
-            if stride := self.pool_after(index):
+            stride = self.pool_after(index)
+            pooled = stride == 2 and index not in self.outputs
+            x = self.conv(index)(x, pooled)
+            if stride and not pooled:
                 if index in self.outputs:
                     maps[index] = self._activate(index, x)
-                x = _max_pool(x, 2, stride)  # before the activation, which keeps the order, as there is less to do
+                x = max_pool(x, 2, stride)  # before the activation, which keeps the order, as there is less to do
             x = maps[self.final_map(index)] = self._activate(index, x)
             if index == last:
                 break
@@ -138,7 +143,7 @@ class Net(nn.Module):
             case Conv():
                 return self._activate(index, self.conv(index)(inputs[0]))
             case MaxPool():
-                return _max_pool(inputs[0], node.size, node.stride)
+                return max_pool(inputs[0], node.size, node.stride)
             case Upsample():
                 return F.interpolate(inputs[0], scale_factor=node.stride).to(inputs[0].dtype)
             case Route():
@@ -148,6 +153,12 @@ class Net(nn.Module):
                 return inputs[0] + inputs[1]
         return inputs[0]
 
+    def steady(self) -> Self:
+        """Training's arithmetic, which is the faster, with every batch norm frozen."""
+        for index in map(int, self.convs):
+            self.conv(index).frozen = True
+        return self.train()
+
     @torch.no_grad()
     def unfold(self, frames: Tensor) -> None:
         """Give loaded weights back their batch norms, from these frames' statistics. The outputs do not change."""
@@ -156,7 +167,7 @@ class Net(nn.Module):
             for conv in self.convs.values()
             if conv.batch_norm
         ]
-        self.eval()(frames)
+        self.steady()(frames)
         for hook in hooks:
             hook.remove()
 
@@ -183,10 +194,3 @@ class Net(nn.Module):
 def _halved(parameters: ConvParameters) -> ConvParameters:
     """Weights that float16 holds take half the room in a model file."""
     return replace(parameters, weights=parameters.weights.astype(np.float16).astype(np.float32))
-
-
-def _max_pool(x: Tensor, size: int, stride: int) -> Tensor:
-    if size == stride == 2:
-        return F.max_pool2d(x, 2, ceil_mode=True)
-    before, after = (size - 1) // 2, size // 2
-    return F.max_pool2d(F.pad(x, (before, after, before, after), value=-torch.inf), size, stride)

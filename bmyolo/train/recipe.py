@@ -33,7 +33,7 @@ from .starting import reshape_model, with_fitted_anchors
 MAX_BATCH = 1024
 MOST_HELD_OUT = 200  # by default, and at most a tenth of the photos
 _FINE_TUNING = {"epochs": 50, "rate": 5e-4}  # stage classical, when it starts from weights
-_ANNEALING = {"epochs": 300, "rate": 8e-3}  # stages joint and distil, when they make classic neurons
+_ANNEALING = {"epochs": 300, "rate": 8e-3, "relative": False}  # stages joint and distil, when they make classic neurons
 
 
 @dataclass(frozen=True)

@@ -21,20 +21,21 @@ class Stage:
     labels: bool = False
     teacher: bool = False
     converts: bool = False  # whether it turns float layers into BM ones
-    live: bool = False  # whether batch norm uses each batch's own statistics
+    live: bool = False  # whether batch norm uses each batch's own statistics even if no layer changes its kind
+    relative: bool = False  # whether a layer's rate falls with its window's root, as the size of its weights does
 
 
 STAGES = {
     stage.name: stage
     for stage in (
         Stage("classical", "all", epochs=300, rate=3e-3, decay=0.05, labels=True, live=True),
-        Stage("layers", "layer", epochs=30, rate=5e-3, teacher=True, converts=True, live=True),
+        Stage("layers", "layer", epochs=30, rate=5e-3, teacher=True, converts=True),
         Stage("head", "head", epochs=10, rate=3e-4, decay=0.05, labels=True),
         Stage("tune", "layer", epochs=20, rate=3e-4, labels=True),
         Stage("repeat", "nothing", epochs=10, rate=0, labels=True),
         Stage("fit", "nothing", epochs=0, rate=1, converts=True),  # its rate is convert's effort
-        Stage("distil", "all", epochs=10, rate=3e-5, teacher=True, converts=True),
-        Stage("joint", "all", epochs=20, rate=5e-4, decay=0.05, labels=True, teacher=True, converts=True, live=True),
+        Stage("distil", "all", epochs=10, rate=1e-4, teacher=True, converts=True, relative=True),
+        Stage("joint", "all", epochs=20, rate=5e-4, decay=0.05, labels=True, teacher=True, converts=True),
     )
 }
 PUBLISHED = "classical,layers,head,tune,head,repeat"

@@ -1,6 +1,8 @@
 """The processes that train together: one, or those that ``torchrun`` started."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -52,11 +54,20 @@ class Team:
             tensor.copy_(dense)
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives each large tensor's pages back, and faulting them in again takes half of a CPU's step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting, amount in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, amount)
+
+
 @contextmanager
 def join_team(device: str = "auto") -> Iterator[Team]:
     """``device`` is auto, cpu or cuda."""
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("PyTorch finds no CUDA device; install its CUDA build, or use --device cpu")
+    _keep_freed_memory()
     place = torch.device("cpu")
     if device != "cpu" and torch.cuda.is_available():
         place = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))

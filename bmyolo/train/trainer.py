@@ -3,32 +3,33 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
 from copy import deepcopy
+from itertools import count
 from pathlib import Path
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ref_model.backbone import CLASSIC
 from ref_model.errors import UserError
 from ref_model.model_file import save_model
 
-from .arithmetic import SHARPEST
 from .batches import Batch, Batches
-from .checkpoint import Progress, State, load_checkpoint, save_checkpoint
+from .checkpoint import FORMAT_VERSION, Progress, State, load_checkpoint, save_checkpoint
 from .losses import TEACHER_WEIGHT, label_loss, map_loss, teacher_loss
 from .net import Net
 from .plots import plot_progress
 from .recipe import Job
+from .schedule import Schedule, trained_layers
+from .settling import settle
 from .stages import Phase
 from .switching import align, fitted
 from .team import Team
 from .validation import score_net
 
 SAVE_SECONDS = 30.0
-WARM_UP, EASED_IN, SETTLED = 0.03, 0.6, 0.92  # shares of a phase; batch norm is frozen once it is settled
 _LOG_STEPS = 20
 _SCORE_STEPS, _SCORES_A_PHASE = 500, 5  # a phase is scored along the way only if that is cheap beside its steps
 _CALIBRATION_FRAMES = 16
@@ -64,11 +65,13 @@ class Trainer:
         progress, phases = self.progress, self.job.phases
         while progress.phase < len(phases):
             phase = phases[progress.phase]
+            self._batches.gentle = not phase.stage.labels
             if progress.step == 0:
                 self._enter(phase)
             if phase.stage.trains != "nothing":
                 self._optimise(phase)
-            progress.phase, progress.step, progress.seconds, progress.easing = progress.phase + 1, 0, 0.0, []
+            progress.phase, progress.step, progress.seconds = progress.phase + 1, 0, 0.0
+            progress.easing, progress.settled = [], []
             if phase.ends_stage:
                 self._end_stage(phase)
                 self._save()
@@ -81,8 +84,8 @@ class Trainer:
         if phase.stage.converts and not self.student.bm_convs:
             self._leave_float(phase)
         for index, wanted in self.job.groups.items():
-            conv = self.student.bm_convs.get(index)
-            if phase.stage.converts and index in self._trained_layers(phase) and not (conv and conv.group == wanted):
+            conv, trained = self.student.bm_convs.get(index), index in trained_layers(self.student, phase)
+            if phase.stage.converts and trained and not (conv and conv.group == wanted):
                 self.progress.easing.append((index, conv.group if conv else 1))
                 self.student.make_bm(index, wanted)
         self.team.follow_leader(self.student)
@@ -105,41 +108,25 @@ class Trainer:
             self.teacher = deepcopy(self.student)
         self.team.follow_leader(self.teacher)
 
-    def _trained_layers(self, phase: Phase) -> Sequence[int]:
-        if phase.layer is not None:
-            return [phase.layer]
-        return {"all": [*map(int, self.student.convs)], "head": self.student.head}.get(phase.stage.trains, [])
-
-    def _optimiser(self, phase: Phase) -> torch.optim.Optimizer:
-        self.student.train().requires_grad_(False)
-        for index in self._trained_layers(phase):
-            self.student.conv(index).requires_grad_(True)
-        trained = {name: p for name, p in self.student.named_parameters() if p.requires_grad}
-        groups = [
-            {"params": [p for p in trained.values() if p.ndim > 1], "weight_decay": phase.stage.decay},
-            {"params": [p for p in trained.values() if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        optimiser = torch.optim.AdamW(groups, phase.rate, betas=(0.9, 0.99), fused=True)
+    def _schedule(self, phase: Phase) -> Schedule:
+        schedule = Schedule(self.student, phase, self.job.groups, self.progress)
+        parameters = dict(self.student.named_parameters())
         for key, saved in self._saved.pop("moments", {}).items():
             name, _, moment = key.partition(":")
-            room = torch.empty_like(trained[name] if saved.ndim else saved, device=self.team.device)
-            optimiser.state[trained[name]][moment] = room.copy_(saved)
-        return optimiser
+            room = torch.empty_like(parameters[name] if saved.ndim else saved, device=self.team.device)
+            schedule.optimiser.state[parameters[name]][moment] = room.copy_(saved)
+        return schedule
 
-    def _set_modes(self, phase: Phase, done: float) -> None:
-        """Ease new BM layers in: the classic neuron by raising p, and the others by doubling G."""
-        eased = min(done / EASED_IN, 1)
-        convs = self.student.bm_convs
-        for index, start in self.progress.easing:
-            conv, wanted = convs[index], self.job.groups[index]
-            if wanted == CLASSIC:
-                conv.p, conv.soft = SHARPEST**eased, eased < 1
-            else:
-                doublings = math.ceil(math.log2(max(wanted / start, 1)))
-                conv.group = min(start << 1 + int(eased * max(doublings - 1, 0)), wanted)
-        live = (phase.stage.live or bool(self.progress.easing)) and done < SETTLED
-        for index in map(int, self.student.convs):
-            self.student.conv(index).frozen = not (live and self.student.conv(index).weight.requires_grad)
+    def _advance(self, schedule: Schedule, done: float) -> None:
+        """Bring every layer to this share of the phase."""
+        step, rank = self.progress.total_steps, self.team.rank
+        schedule.ease(done)
+        for index in schedule.due_to_settle(done):
+            batches = (self._batches.draw(step, _CALIBRATION_FRAMES, rank, part).frames for part in count(1))
+            settle(self.student, index, batches, np.random.default_rng([self.job.recipe.seed, step]))
+            self.team.follow_leader(self.student)
+            self.progress.settled.append(index)
+        schedule.set_modes_and_rates(done)
 
     def _loss(self, phase: Phase, batch: Batch) -> Tensor:
         student, teacher = self.student, self.teacher if phase.stage.teacher else None
@@ -154,28 +141,25 @@ class Trainer:
             with torch.no_grad():
                 wanted = teacher.eval()(batch.frames)
             weight = TEACHER_WEIGHT if phase.stage.labels else 1
-            losses.append(weight * teacher_loss(maps, wanted, student.graph, student.outputs))
+            losses.append(weight * teacher_loss(maps, wanted, student.graph))
         return torch.stack(losses).sum()
 
-    def _step(self, phase: Phase, optimiser: torch.optim.Optimizer, done: float) -> Tensor:
+    def _step(self, schedule: Schedule, done: float) -> Tensor:
         progress, team = self.progress, self.team
-        self._set_modes(phase, done)
+        self._advance(schedule, done)
         batch = self._batches.draw(progress.total_steps, self.job.recipe.batch // team.size, team.rank)
         with team.autocast():
-            loss = self._loss(phase, batch)
+            loss = self._loss(schedule.phase, batch)
         loss.backward()
-        trained = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        trained = [parameter for parameter in self.student.parameters() if parameter.grad is not None]
         if team.size > 1:
             statistics = [
                 buffer for name, buffer in self.student.named_buffers() if name.endswith(("mean", "deviation"))
             ]
-            team.average([loss, *statistics, *(parameter.grad for parameter in trained)])
+            team.average([loss, *statistics, *(cast(Tensor, parameter.grad) for parameter in trained)])
         torch.nn.utils.clip_grad_norm_(trained, 1.0)
-        warmed = min(max(done / WARM_UP, (progress.step + 1) / 1000), 1)
-        for group in optimiser.param_groups:
-            group["lr"] = phase.rate * warmed * (1 + math.cos(math.pi * done)) / 2
-        optimiser.step()
-        optimiser.zero_grad()
+        schedule.optimiser.step()
+        schedule.optimiser.zero_grad()
         progress.step, progress.total_steps = progress.step + 1, progress.total_steps + 1
         return loss.detach()
 
@@ -184,7 +168,7 @@ class Trainer:
         return spent / phase.length.amount
 
     def _optimise(self, phase: Phase) -> None:
-        progress, optimiser = self.progress, self._optimiser(phase)
+        progress, schedule = self.progress, self._schedule(phase)
         title = phase.stage.name + (
             "" if phase.layer is None else f", layer {self.student.layers.index(phase.layer) + 1}"
         )
@@ -195,7 +179,7 @@ class Trainer:
         with tqdm(desc=title, total=1, initial=done, bar_format=shape, leave=False, disable=hidden) as bar:
             while done < 1:
                 started = time.monotonic()
-                losses.append(self._step(phase, optimiser, done))
+                losses.append(self._step(schedule, done))
                 if progress.step % _LOG_STEPS == 0:
                     bar.set_postfix_str(f"step {progress.step}, loss {self._log_loss(phase, losses):.3g}", False)
                 progress.seconds += time.monotonic() - started
@@ -204,12 +188,14 @@ class Trainer:
                 crossed = int(before * _SCORES_A_PHASE) < int(done * _SCORES_A_PHASE) < _SCORES_A_PHASE
                 if crossed and phase.layer is None and progress.step / done >= _SCORE_STEPS * _SCORES_A_PHASE:
                     self._score(phase)
-                    self.student.train()
                 if time.monotonic() - self._saved_at > SAVE_SECONDS:
-                    self._save(optimiser)
+                    self._save(schedule.optimiser)
         if losses:
             self._log_loss(phase, losses)
-        self._set_modes(phase, 1)
+        self._advance(schedule, 1)
+        if progress.settled:  # which left their batch norms folded
+            self.student.unfold(self._calibration_frames())
+            self.team.follow_leader(self.student)
 
     def _log_loss(self, phase: Phase, losses: list[Tensor]) -> float:
         loss = torch.stack(losses).mean().item()
@@ -280,5 +266,16 @@ class Trainer:
             if index not in self.student.bm_convs or self.student.bm_convs[index].group != group:
                 self.student.make_bm(index, group)
         self.student.load_state_dict(self._saved.pop("student"))
+        if self.progress.version == 1:
+            self._move_batch_norms()
         if self.team.leads:
             log.info("%s: resuming at step %s", self.checkpoint, f"{self.progress.total_steps:,}")
+
+    def _move_batch_norms(self) -> None:
+        """Version 1 normalised maps before their pools. The outputs do not change."""
+        if self.progress.step:
+            phase = self.job.phases[self.progress.phase]
+            Schedule(self.student, phase, self.job.groups, self.progress).ease(self._share_done(phase))
+        self.student.unfold(self._calibration_frames())
+        self.team.follow_leader(self.student)
+        self.progress.version = FORMAT_VERSION

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ref_model import fixed, kernel
 from ref_model.backbone import CLASSIC, BMLayer
-from ref_model.codes import MAX_CODE, SHIFT_RANGE, requantise
+from ref_model.codes import MAX_CODE, SHIFT_RANGE, encode, requantise
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 
 ALL_CODES = np.arange(-MAX_CODE, MAX_CODE + 1, dtype=np.int8)
@@ -96,3 +96,10 @@ def test_on_older_processors(features, tmp_path):
     settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "every_pair or several_batches or overflow"]
     subprocess.run(command, env=os.environ | settings, check=True, timeout=300)
+
+
+def test_encoding_is_the_definitions():
+    values = np.float32([0, 1e-30, np.inf, *2 ** (np.arange(-200, 600) / 64 + 1e-4)])
+    values = np.concatenate([values, -values])
+    np.testing.assert_array_equal(kernel.encode(values), encode(values))
+    np.testing.assert_array_equal(kernel.encode(values / 8, -12), encode(values))

@@ -39,7 +39,8 @@ def test_the_backward_pass_is_the_forward_passs_derivative(shape):
     np.testing.assert_allclose(done.outputs(), outputs(layer, values), atol=1e-3)
     errors, nudge = rng.standard_normal(done.outputs().shape, np.float32), 1e-6 * rng.standard_normal(maps.shape)
     change = (errors * (outputs(layer, values + nudge) - outputs(layer, values))).sum()
-    assert (done.input_errors(done.errors_from(errors)) * nudge).sum() == pytest.approx(change, rel=1e-3)
+    input_errors, _ = layer.map_gradients(done.inputs, done.errors_from(errors))
+    assert (input_errors * nudge).sum() == pytest.approx(change, rel=1e-3)
 
 
 @pytest.mark.parametrize("group", [1, 3])

@@ -8,6 +8,7 @@ from bmyolo.train import arithmetic
 from bmyolo.train.arithmetic import CEILING, SUM_UNIT, UNIT, round_to_codes, soft_maxima, to_codes
 from bmyolo.train.bm import GREY_LEVEL, BMConv2d
 from bmyolo.train.folded import FoldedConv2d
+from bmyolo.train.pooling import max_pool
 from ref_model import fixed
 from ref_model.backbone import CLASSIC, Backbone
 from ref_model.codes import encode, requantise, value
@@ -104,12 +105,42 @@ def test_a_layer_survives_loading(group):
         np.testing.assert_array_equal(getattr(copy.to_layer(), name), getattr(layer, name))
 
 
-def test_groups_take_the_plain_gradient():
-    conv = BMConv2d(8, 4, 3, group=4)
-    x = round_to_codes(torch.randn(2, 8, 5, 5)).requires_grad_()
-    outer = torch.randn(2, 4, 5, 5)
-    found = torch.autograd.grad(conv(x), conv.weight, outer)
-    torch.testing.assert_close(found, torch.autograd.grad(F.conv2d(x, conv.weight, padding=1), conv.weight, outer))
+def plain_neuron(x, weights, group):
+    """With the whole tensor of terms, for autograd."""
+    windows = F.unfold(x, 3, padding=1).unflatten(1, (-1, 9)).transpose(1, 2).flatten(1, 2)
+    terms = windows[:, None, None] * weights.movedim(2, -1).flatten(2)[..., None]
+    parts = terms.split(group or terms.shape[3], 3)
+    return sum(part.amax(3).relu() - part.amin(3).neg().relu() for part in parts).sum(1).unflatten(2, x.shape[2:])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("group", [4, 5, 32, CLASSIC])
+def test_the_gradient_is_the_neurons_own(device, group):
+    conv = BMConv2d(8, 4, 3, group=group).to(device)
+    conv.gradient_noise = 0
+    x, outer = torch.randn(2, 8, 5, 5, device=device, requires_grad=True), torch.randn(2, 4, 5, 5, device=device)
+    wanted = torch.autograd.grad(plain_neuron(x, conv.branches(), group), (x, conv.weight), outer)
+    torch.testing.assert_close(torch.autograd.grad(conv(x), (x, conv.weight), outer), wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("group", [1, 4, CLASSIC])
+def test_unrounded_weights_meet_rounded_inputs(device, group):
+    conv, x = BMConv2d(8, 4, 3, group=group).to(device), torch.randn(2, 8, 5, 5, device=device)
+    conv.rounded = False
+    wanted = plain_neuron(round_to_codes(x), conv.branches(), group)
+    torch.testing.assert_close(conv(x), wanted, atol=1e-4 if device == "cpu" else 0.03, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_pool_is_pytorchs(dtype):
+    x = torch.randn(3, 5, 7, 9).to(dtype).requires_grad_()
+    outer = torch.randn(3, 5, 4, 5).to(dtype)
+    found, wanted = max_pool(x, 2, 2), F.max_pool2d(x, 2, ceil_mode=True)
+    assert torch.equal(found, wanted)
+    [ours], [theirs] = (torch.autograd.grad(y, x, outer) for y in (found, wanted))
+    assert torch.equal(ours != 0, theirs != 0) or dtype == torch.bfloat16  # in which ties may go either way
+    torch.testing.assert_close((ours * x).float().sum(), (theirs * x).float().sum())
 
 
 def test_the_p_norm_goes_from_the_convolution_to_the_maximum():
@@ -124,8 +155,10 @@ def test_the_p_norm_goes_from_the_convolution_to_the_maximum():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("level", [0, 0.03, 100])
-def test_the_classic_gradient_is_finite_at_the_extremes(device, level):
+@pytest.mark.parametrize("p", [None, arithmetic.SHARPEST])
+def test_the_classic_gradient_is_finite_at_the_extremes(device, level, p):
     conv = BMConv2d(64, 4, 3, group=CLASSIC).to(device)
+    conv.p = p
     x = torch.full((1, 64, 4, 4), float(level), device=device, requires_grad=True)
     with torch.autocast(device, torch.bfloat16):
         conv(x).sum().backward()
@@ -138,6 +171,7 @@ def test_the_classic_branches_train_independently():
     with torch.no_grad():
         teacher.weight.copy_(torch.tensor([[1.0, 0.5], [0.5, 0.71]]).view(2, 2, 1, 1))
         student.weight.copy_(torch.tensor([[1.0, 0.1], [0.1, 0.71]]).view(2, 2, 1, 1))
+    student.rounded = False
     optimiser = torch.optim.Adam([student.weight], 0.01)
     for _ in range(200):
         x = torch.rand(1, 2, 16, 16) * 4

@@ -6,7 +6,9 @@ from bmyolo.train.anchors import assign, fit_anchors
 from bmyolo.train.batches import Batch
 from bmyolo.train.losses import decode_boxes, generalised_iou, label_loss, teacher_loss
 from ref_model import boxes
+from ref_model.darknet import read_graph
 from ref_model.graph import Graph, Yolo
+from ref_model.shapes import node_shapes, yolo_nodes
 
 ANCHORS = ((8, 8), (10, 30), (40, 40), (44, 44))
 GRAPH = Graph((Yolo(ANCHORS, (2, 3), 2), Yolo(ANCHORS, (0, 1), 2)), 128, 64)
@@ -74,10 +76,13 @@ def test_an_unassigned_prediction_past_the_ignore_threshold_is_free(width, cost)
     assert loss(maps, box, [1]) == pytest.approx(cost, abs=1e-3)
 
 
-def test_the_teachers_loss_is_least_at_the_teacher():
-    teacher = {
-        node: torch.randn(1, 14, *grid, generator=torch.Generator().manual_seed(0)) for node, grid in GRIDS.items()
-    }
-    assert teacher_loss(teacher, teacher, GRAPH, (0,)) == 0
-    for change in (-0.1, 0.1):
-        assert teacher_loss({node: raw + change for node, raw in teacher.items()}, teacher, GRAPH, ()) > 0
+def test_the_teachers_loss_is_least_at_the_teacher_and_leaves_the_backbone_free(small_cfg):
+    graph, generator = read_graph(small_cfg), torch.Generator().manual_seed(0)
+    teacher = {node: torch.randn(1, c, h, w, generator=generator) for node, (h, w, c) in node_shapes(graph).items()}
+    [yolo] = yolo_nodes(graph)
+
+    def cost(node, change):
+        return teacher_loss(teacher | {node: teacher[node] + change}, teacher, graph)
+
+    assert cost(yolo, 0) == cost(6, 1) == 0
+    assert all(cost(node, change) > 0 for node in (yolo, yolo - 2) for change in (-0.1, 0.1))

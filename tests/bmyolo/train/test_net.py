@@ -1,11 +1,13 @@
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 import pytest
 import torch
 
-from bmyolo.train.arithmetic import CEILING
+from bmyolo.train.arithmetic import CEILING, round_to_codes
 from bmyolo.train.net import Net
+from bmyolo.train.settling import settle
 from bmyolo.train.starting import reshape_model
 from bmyolo.train.switching import align
 from ref_model import fixed
@@ -73,6 +75,26 @@ def test_an_exported_bm_model_computes_what_training_did(small_cfg, groups):
         assert len(np.unique(maps[node])) > 10
     assert_same(found, Head(model).run(maps), yolo_nodes(net.graph), 2e-3)  # the head is stored as float16
     assert_same(outputs(Net(model)), found, found, 2e-3)
+
+
+@pytest.mark.parametrize("groups", [(1, 4, 8, 3), (1, CLASSIC, CLASSIC, CLASSIC)])
+def test_settling_rounds_the_weights_and_keeps_the_outputs(small_cfg, groups):
+    net = seeded_net(read_graph(small_cfg))
+    frames, groups = torch.cat([FRAMES, FRAMES.flip(2), FRAMES.flip(3)]), dict(zip(net.layers, groups, strict=True))
+    align(net, frames, groups)
+    for index, group in groups.items():
+        net.make_bm(index, group).rounded = False
+    with torch.no_grad():
+        net.conv(2).gain.mul_(4)  # so that its map saturates, which the later layers count on
+        wanted, nearest = net.steady()(frames), net.eval()(frames)
+        for index in net.layers:
+            settle(net, index, repeat(frames), np.random.default_rng(0))
+        found = net.eval()(frames)
+    for node in net.outputs:
+        assert (found[node] - wanted[node]).norm() < (nearest[node] - wanted[node]).norm()
+    for conv in net.bm_convs.values():
+        weights, _ = conv._scaled_weights(conv.folding()[0])
+        torch.testing.assert_close(weights, round_to_codes(weights))
 
 
 def test_classes_that_keep_their_names_keep_their_weights(data):

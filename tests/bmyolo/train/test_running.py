@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,13 @@ from safetensors.torch import save_file
 from bmyolo.cli import main
 from bmyolo.scoring import score_model
 from bmyolo.train import trainer
+from bmyolo.train.bm import GREY_LEVEL
 from bmyolo.train.checkpoint import load_checkpoint
 from bmyolo.train.labels import read_dataset
 from bmyolo.train.net import Net
 from bmyolo.train.recipe import Recipe, prepare
 from bmyolo.train.stages import Length, parse_stages
+from bmyolo.train.team import Team
 from bmyolo.train.validation import score_net
 from ref_model.backbone import CLASSIC
 from ref_model.model_file import load_model
@@ -127,7 +130,7 @@ def test_defaults_suit_the_start_and_the_neuron(shapes, classical):
     assert plan(model=str(classical), group=8)[-1] == ("joint", 5e-4)
 
 
-@pytest.mark.parametrize("stop", [3, 9, 15, 20])
+@pytest.mark.parametrize("stop", [3, 9, 15, 16, 20])
 def test_a_resumed_run_ends_as_an_unbroken_one(shapes, small_cfg, tmp_path, monkeypatch, stop):
     arguments = shapes, "--model", small_cfg, "--group", "all", "--batch", 2, "--hold-out", 2
     arguments += "--stages", "classical:4,layers:8,joint:5,repeat:8", "-o"
@@ -166,10 +169,30 @@ def test_a_killed_run_leaves_a_checkpoint_that_only_its_own_command_resumes(shap
     assert "resuming at step 2" in capsys.readouterr().err and out.exists()
 
 
+def test_a_version_1_checkpoint_resumes_with_the_same_outputs(shapes, tmp_path, capsys):
+    """It was cut short at step 5, in stage joint."""
+    stored = Path(__file__).parent / "checkpoint_1"
+    options = {"model": str(stored / "tiny.cfg"), "stages": "classical:3,joint:6", "batch": 4}
+    shutil.copytree(stored, tmp_path / "m.run")
+    resumed = trainer.Trainer(prepare(Recipe(shapes, **options)), tmp_path / "m.run", Team(torch.device("cpu")))
+    resumed._restore()
+    _, states = load_checkpoint(stored / "checkpoint.safetensors", {})
+    as_stored = deepcopy(resumed.student)
+    as_stored.load_state_dict(states["student"])
+    frames = resumed._calibration_frames()
+    wanted, found = (net.eval()(frames)[6] for net in (as_stored, resumed.student))
+    assert (found - wanted).norm() < 1e-3 * wanted.norm()
+    # The first map's pool now has the batch norm's mean.
+    first = resumed.student.conv(0)
+    torch.testing.assert_close(first(frames * GREY_LEVEL, True).mean((0, 2, 3)), first.bias, atol=0.05, rtol=0)
+    assert train(shapes, *(f"--{key}={value}" for key, value in options.items()), "-o", tmp_path / "m.safetensors") == 0
+    assert "resuming at step 5" in capsys.readouterr().err and groups(tmp_path / "m.safetensors") == [1, 4]
+
+
 def test_damaged_and_newer_checkpoints_are_named(tmp_path):
     path = tmp_path / "checkpoint.safetensors"
-    save_file({"student/x": torch.zeros(99)}, path, {"bmyolo.checkpoint": '{"version": 2}'})
-    with pytest.raises(trainer.UserError, match="format version 2"):
+    save_file({"student/x": torch.zeros(99)}, path, {"bmyolo.checkpoint": '{"version": 3}'})
+    with pytest.raises(trainer.UserError, match="format version 3"):
         load_checkpoint(path, {})
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(trainer.UserError, match="not a whole checkpoint"):
