@@ -13,7 +13,7 @@ import torch
 from bmyolo.commands.train import add_arguments
 from bmyolo.train.recipe import Recipe, prepare
 from bmyolo.train.running import run_folder
-from bmyolo.train.schedule import FIRST_SETTLES
+from bmyolo.train.schedule import SETTLING
 from bmyolo.train.team import join_team
 from bmyolo.train.trainer import Trainer
 
@@ -29,10 +29,10 @@ def main() -> None:
         trainer._enter(phase)
         schedule = trainer._schedule(phase)
         for _ in range(args.repeats):  # until the heap has grown
-            trainer._step(schedule, FIRST_SETTLES / 2).item()
+            trainer._step(schedule, SETTLING[0] / 2).item()
         wall, cpu = time.perf_counter(), time.process_time()
         for _ in range(args.repeats):
-            trainer._step(schedule, FIRST_SETTLES / 2).item()
+            trainer._step(schedule, SETTLING[0] / 2).item()
         wall, cpu = (time.perf_counter() - wall) / args.repeats, (time.process_time() - cpu) / args.repeats
     print(f"{phase.stage.name}, batch {job.recipe.batch}, {team.device.type}, {torch.get_num_threads()} threads")
     print(f"{wall:.3f} s a step ({cpu:.3f} core-seconds), {job.recipe.batch / wall:.1f} frames a second")

@@ -15,6 +15,12 @@ from .shapes import IMAGE, needed_nodes, node_shapes, sources, yolo_nodes
 LEAKY_SLOPE = 0.1
 
 
+def thread_limit() -> int:
+    """``OMP_NUM_THREADS``, which ``torchrun`` sets too, or 0 for none."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return int(limit) if limit.isdecimal() else 0
+
+
 def unit_range(frame: Frame) -> Floats:
     """Pixels as a float network takes them."""
     return np.divide(frame, 255, dtype=np.float32)
@@ -106,8 +112,7 @@ class FloatRunner:
         self.outputs = tuple(yolo_nodes(network.graph) if outputs is None else outputs)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        limit = os.environ.get("OMP_NUM_THREADS", "")
-        options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
+        options.intra_op_num_threads = threads or thread_limit()
         # Idle workers would otherwise spin on the cores that the kernel, the simulator or the link needs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         model = _onnx_model(network, self.inputs, self.outputs)

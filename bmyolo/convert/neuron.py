@@ -138,6 +138,8 @@ def sums(inputs: Floats, weights: Floats, group: int) -> Floats:
 
 def map_sums(maps: Floats, weights: Floats, group: int, size: int, stride: int) -> Floats:
     """``sums`` of every window of (frames, height, width, channels) maps."""
+    if size * size * maps.shape[3] != weights.shape[1]:
+        raise ValueError(f"the layer reads {weights.shape[1] // size**2} channels, not {maps.shape[3]}")
     source = Padded(maps.shape, size)
     source.inside[:] = maps
     corners, offsets = source.corners(stride), source.offsets(np.arange(weights.shape[1]))

@@ -1,4 +1,4 @@
-"""Work spread over the processor's cores. ``NUMBA_NUM_THREADS`` sets how many."""
+"""Work spread over the processor's cores. ``OMP_NUM_THREADS``, or else ``NUMBA_NUM_THREADS``, sets how many."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,10 +6,12 @@ from typing import TypeVar
 
 import numba
 
+from ref_model.floating import thread_limit
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+THREADS: int = thread_limit() or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

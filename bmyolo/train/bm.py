@@ -12,6 +12,7 @@ from ref_model.codes import ACCUMULATOR_BITS, PIXEL_CODE, PIXEL_EXCESS, SHIFT_RA
 
 from .arithmetic import (
     CEILING,
+    SHARPEST,
     SUM_UNIT,
     UNIT,
     group_sums,
@@ -43,7 +44,8 @@ class BMConv2d(FoldedConv2d):
     Inputs and weights are rounded to the engine's codes, and inputs saturate at ``±CEILING``. In evaluation mode,
     ``round_to_codes`` of the output's ReLU, or of its leaky ReLU with slope 2**(-13/4), is the engine's map exactly.
     Only the terms that won get a gradient. To save time, most small errors are left out of it and the rest count for
-    more, which adds at most ``gradient_noise`` times their power; at 0 the gradient is exact.
+    more, which adds at most ``gradient_noise`` times their power; at 0 the gradient is exact. The classic neuron has
+    too few winners to learn much that way, and takes the gradient of its branches' p-norms unless ``p`` is None.
 
     ``signed=False`` promises inputs >= 0, which halves the classic neuron's work. With ``pixels``, the input is an
     image in steps of ``GREY_LEVEL``, coded as the engine's first layer codes it.
@@ -69,7 +71,8 @@ class BMConv2d(FoldedConv2d):
         self.group, self.signed, self.pixels = group, signed and not pixels, pixels
         self.gradient_noise = 0.5
         self.rounded = True  # whether training rounds the weights too, as evaluation always does
-        self.p: float | None = None  # while a classic neuron is annealed, training takes p-norms for its maxima
+        self.p: float | None = SHARPEST if group == CLASSIC else None
+        self.soft = False  # whether the classic neuron's forward pass uses the p-norm too, as it does in annealing
         self.register_buffer("pixel_values", torch.from_numpy(value([PIXEL_CODE, PIXEL_EXCESS])) * UNIT, False)
         if group == CLASSIC:
             self.weight = nn.Parameter(_split(self.weight.detach()))
@@ -124,17 +127,20 @@ class BMConv2d(FoldedConv2d):
 
     def _trainable_sums(self, x: Tensor, weights: Tensor) -> tuple[Tensor, float]:
         """The sums, and their unit."""
-        if self.group != 1 and self.p is None:
-            sums = (group_sums if self.rounded else unrounded_sums)(
-                x, weights, self.group, self.stride, self.signed, x.dtype
-            )
-            return with_gradient(sums, x, weights, self.group, self.stride, self.gradient_noise), SUM_UNIT
-        x = x if self.pixels else round_to_codes(x)
-        weights = substitute(weights, round_to_codes(weights.detach())) if self.rounded else weights
-        if self.p is not None:
-            return soft_maxima(x, weights, self.stride, self.signed, self.p), 1
-        # All that this leaves out is each term's rounding to an accumulator unit.
-        return F.conv2d(x, weights[0].to(x.dtype), None, self.stride, self.size // 2), 1
+
+        def sums() -> Tensor:
+            kernel = group_sums if self.rounded else unrounded_sums
+            return kernel(x, weights, self.group, self.stride, self.signed, x.dtype)
+
+        learning = torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad)
+        if self.group != 1 and not self.soft and (self.p is None or not learning):
+            return with_gradient(sums(), x, weights, self.group, self.stride, self.gradient_noise), SUM_UNIT
+        inputs = x if self.pixels else round_to_codes(x)
+        kernels = substitute(weights, round_to_codes(weights.detach())) if self.rounded else weights
+        if self.p is None:  # G = 1: all that this leaves out is each term's rounding to an accumulator unit
+            return F.conv2d(inputs, kernels[0].to(x.dtype), None, self.stride, self.size // 2), 1
+        soft = soft_maxima(inputs, kernels, self.stride, self.signed, self.p)
+        return soft if self.soft else substitute(soft, sums().mul_(SUM_UNIT)), 1
 
     @torch.no_grad()
     def to_layer(self, leaky: bool = True, pool: int = 0) -> BMLayer:

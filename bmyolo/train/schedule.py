@@ -14,7 +14,7 @@ from .stages import Phase
 
 # Shares of a phase. Layers that are easing in must all be BM before the first settles.
 WARM_UP, EASED_IN = 0.03, 0.6
-FIRST_SETTLES, FIRST_EASED_SETTLES, LAST_SETTLES = 0.3, 0.7, 0.95
+SETTLING, SETTLING_AFTER_EASING = (0.3, 0.95), (0.9, 0.98)
 FROZEN = 0.92  # the share of a layer's life from which its batch norm is frozen
 
 _WINDOW = 1024  # a relative rate is for a window of this length
@@ -33,9 +33,8 @@ class Schedule:
         self.phase, self._net, self._groups, self._progress = phase, net, groups, progress
         self._lives = dict.fromkeys(trained_layers(net, phase), 1.0)  # the share for which each layer learns
         if phase.stage.trains == "all":
-            ends = np.linspace(
-                FIRST_EASED_SETTLES if progress.easing else FIRST_SETTLES, LAST_SETTLES, len(net.bm_convs)
-            )
+            first, last = SETTLING_AFTER_EASING if progress.easing else SETTLING
+            ends = np.linspace(first, last, len(net.bm_convs))
             self._lives.update(zip(net.bm_convs, ends.tolist(), strict=True))
         settings = [
             {
@@ -55,11 +54,13 @@ class Schedule:
 
     def ease(self, done: float) -> None:
         """New BM layers: the classic neuron by raising p, and the others by doubling G."""
+        for conv in self._net.bm_convs.values():
+            conv.p = None  # one that is only being refined does better with its own gradient
         eased = min(done / EASED_IN, 1)
         for index, start in self._progress.easing:
             conv, wanted = self._net.bm_convs[index], self._groups[index]
             if wanted == CLASSIC:
-                conv.p = SHARPEST**eased if eased < 1 else None
+                conv.p, conv.soft = SHARPEST**eased, eased < 1
             else:
                 doublings = math.ceil(math.log2(max(wanted / start, 1)))
                 conv.group = min(start << 1 + int(eased * max(doublings - 1, 0)), wanted)

@@ -117,7 +117,7 @@ def plain_neuron(x, weights, group):
 @pytest.mark.parametrize("group", [4, 5, 32, CLASSIC])
 def test_the_gradient_is_the_neurons_own(device, group):
     conv = BMConv2d(8, 4, 3, group=group).to(device)
-    conv.gradient_noise = 0
+    conv.gradient_noise, conv.p = 0, None
     x, outer = torch.randn(2, 8, 5, 5, device=device, requires_grad=True), torch.randn(2, 4, 5, 5, device=device)
     wanted = torch.autograd.grad(plain_neuron(x, conv.branches(), group), (x, conv.weight), outer)
     torch.testing.assert_close(torch.autograd.grad(conv(x), (x, conv.weight), outer), wanted, atol=1e-4, rtol=1e-4)
@@ -132,15 +132,22 @@ def test_unrounded_weights_meet_rounded_inputs(device, group):
     torch.testing.assert_close(conv(x), wanted, atol=1e-4 if device == "cpu" else 0.03, rtol=1e-3)
 
 
+@pytest.mark.parametrize("rounded", [True, False])
+def test_an_input_of_other_channels_is_refused(rounded):
+    conv = BMConv2d(8, 4, 3)
+    conv.rounded = rounded
+    with pytest.raises(ValueError, match="reads 8 channels, not 6"):
+        conv(torch.randn(1, 6, 5, 5))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_pool_is_pytorchs(dtype):
-    x = torch.randn(3, 5, 7, 9).to(dtype).requires_grad_()
-    outer = torch.randn(3, 5, 4, 5).to(dtype)
+    x = (torch.randperm(378) - 189).view(2, 3, 7, 9).to(dtype).requires_grad_()  # no ties, which may go either way
+    outer = torch.randn(2, 3, 4, 5).to(dtype)
     found, wanted = max_pool(x, 2, 2), F.max_pool2d(x, 2, ceil_mode=True)
     assert torch.equal(found, wanted)
     [ours], [theirs] = (torch.autograd.grad(y, x, outer) for y in (found, wanted))
-    assert torch.equal(ours != 0, theirs != 0) or dtype == torch.bfloat16  # in which ties may go either way
-    torch.testing.assert_close((ours * x).float().sum(), (theirs * x).float().sum())
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_the_p_norm_goes_from_the_convolution_to_the_maximum():
