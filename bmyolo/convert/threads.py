@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import numba
@@ -14,14 +15,15 @@ Result = TypeVar("Result")
 THREADS: int = thread_limit() or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Kept, as many jobs take little longer than a thread does to start."""
+    return ThreadPoolExecutor(threads)
+
+
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    if THREADS == 1:
-        return list(map(function, items))
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """``function`` must not call this in turn."""
+    return list((map if THREADS == 1 else _pool(THREADS).map)(function, items))
 
 
 def shares(count: int, multiple: int = 1) -> list[tuple[int, int]]:

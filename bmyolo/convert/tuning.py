@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from ref_model.backbone import BMLayer
 from ref_model.floating import FloatRunner, unit_range
@@ -128,6 +129,7 @@ class Tuner:
         crops = [self._frames[frame, top : top + height, left : left + width] for frame, top, left in corners]
         return np.stack([crop[:, ::-1] if number % 2 else crop for number, crop in enumerate(crops)])
 
+    @threadpool_limits.wrap(1, "blas")  # its idle threads would spin on the cores that the kernels need
     def settle_first(
         self,
         fixed: Sequence[BMLayer],
