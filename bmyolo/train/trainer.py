@@ -207,16 +207,17 @@ class Trainer:
         return loss
 
     def _score(self, phase: Phase) -> float:
-        """AP50 on the held-out photos, or 0 if there are none."""
-        scores, ap50 = self.progress.scores, 0.0
+        """AP plus AP50 on the held-out photos, or 0 if there are none. AP50 alone misses boxes that get worse."""
+        scores, quality = self.progress.scores, 0.0
         if self.job.held_out and self.team.leads:
             figures = score_net(self.student, self.job.held_out)
-            scores.append((self.progress.total_steps, phase.stage.name, figures["AP"], ap50 := figures["AP50"]))
-        return self.team.leaders(ap50)
+            scores.append((self.progress.total_steps, phase.stage.name, figures["AP"], figures["AP50"]))
+            quality = figures["AP"] + figures["AP50"]
+        return self.team.leaders(quality)
 
     @torch.no_grad()
     def _quality(self, phase: Phase) -> float:
-        """The held-out AP50; or, for a stage that uses no labels, minus its loss on some fixed frames."""
+        """The held-out score; or, for a stage that uses no labels, minus its loss on some fixed frames."""
         if phase.stage.labels:
             return self._score(phase)
         self.student.eval()
@@ -227,11 +228,11 @@ class Trainer:
         progress, phases = self.progress, self.job.phases
         report = f"round {phase.round} of repeat" if phase.round else phase.stage.name
         report += f": done at step {progress.total_steps:,}"
-        ap50 = self._score(phase)
+        score = self._score(phase)
         if progress.scores:
-            report += f", held-out AP {progress.scores[-1][2]:.3f}, AP50 {ap50:.3f}"
+            report += f", held-out AP {progress.scores[-1][2]:.3f}, AP50 {progress.scores[-1][3]:.3f}"
         if before := self._saved.pop("before", None):
-            gain = (ap50 if phase.stage.labels else self._quality(phase)) - progress.before
+            gain = (score if phase.stage.labels else self._quality(phase)) - progress.before
             if gain < 0:
                 report += "; worse than before it, so it is undone"
                 self.student.load_state_dict(before)

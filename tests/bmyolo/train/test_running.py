@@ -121,6 +121,13 @@ def test_a_stage_that_does_harm_is_undone(shapes, classical, ap50, tmp_path, cap
     assert ap50(out) > 0.7
 
 
+def test_a_small_gain_in_ap50_does_not_excuse_worse_boxes(shapes, classical, tmp_path, monkeypatch, capsys):
+    figures = iter([{"AP": 0.140, "AP50": 0.302}, {"AP": 0.128, "AP50": 0.308}])
+    monkeypatch.setattr(trainer, "score_net", lambda *_: next(figures))
+    assert train(shapes, "--model", classical, "--stages", "head:1", "-o", tmp_path / "m.safetensors") == 0
+    assert "AP 0.128, AP50 0.308; worse than before it" in capsys.readouterr().err
+
+
 def test_defaults_suit_the_start_and_the_neuron(shapes, classical):
     def plan(**options):
         return [(phase.stage.name, phase.rate) for phase in prepare(Recipe(shapes, **options)).phases]
