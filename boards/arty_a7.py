@@ -22,6 +22,7 @@ BOARD = Board(
     system_mhz=100,
     array_mhz=175,
     engine={"pixels": 20, "filters": 16},
+    exact_engine={"pixels": 16, "filters": 16},
     memory_chip="MT41K128M16",
     leds=tuple(("led", number) for number in range(4)),
     loader="arty_a7_100t",
