@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from timeit import repeat
 
-from ref_model.backbone import CLASSIC, Backbone
+from ref_model.backbone import Backbone
 from ref_model.fast import kernel, simd
+from ref_model.layers import CLASSIC
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 
 FILTERS_AND_POOLS = ((32, 2), (64, 2), (128, 2), (256, 2), (512, 1), (1024, 0))

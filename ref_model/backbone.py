@@ -1,136 +1,154 @@
-"""The fixed-point BM backbone: what it holds, and which map is which."""
+"""The fixed-point part of a model, which the engine runs: a graph of layers, each with explicit sources."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .codes import ACCUMULATOR_BITS, EXP_TABLE, MAX_CODE, SHIFT_RANGE, Codes
+from .codes import Codes
+from .frame_coding import FRAME_CODINGS, PLAIN
+from .gates import Gate
+from .layers import FRAME_KERNELS, KERNELS, BMLayer, Layer, Shape
 from .support.errors import UserError
-from .support.integers import ceil_div
 
-CLASSIC = 0  # the group size that stands for "all": the classic neuron
+IMAGE = -1  # the node that stands for the frame
 COLOURS = 3
+_WIRING_SIDE = 1024  # of a frame on which a graph's grids are compared; every stride divides it
 
 Frame = NDArray[np.uint8]  # (height, width, 3), RGB
-Maps = dict[int, Codes]  # by graph node: (height, width, channels)
+Maps = dict[int, Codes]  # by node: (height, width, channels)
 
 
-def group_length(group: int, window: int) -> int:
-    """The terms in a whole group, for a group size that may be ``CLASSIC`` or longer than the window."""
-    return min(group or window, window)
+class Source(NamedTuple):
+    """Channels ``start`` to ``stop - 1`` of a node's map."""
 
-
-@dataclass(frozen=True, eq=False)
-class BMLayer:
-    """One convolution, its activation and the pool after it, if there is one.
-
-    The window, flattened in (row, column, channel) order, is cut into runs of ``group`` terms.
-    The classic neuron has two branches, ``+v+`` (codes >= 0) and ``-v-`` (codes <= 0), each one whole-window group.
-    """
-
-    weights: Codes  # (branches, filters, size, size, channels); one branch unless classic
-    bias: NDArray[np.int32]  # (filters,), in accumulator units
-    shift: NDArray[np.int32]  # (filters,), code steps taken off the log of the sum
-    group: int
-    stride: int = 1
-    leaky: bool = True  # else plain ReLU
-    pool: int = 0  # stride of the 2x2 max pool, or 0 for none
-
-    @property
-    def filters(self) -> int:
-        return self.weights.shape[1]
-
-    @property
-    def size(self) -> int:
-        return self.weights.shape[2]
+    node: int
+    start: int
+    stop: int
 
     @property
     def channels(self) -> int:
-        return self.weights.shape[4]
+        return self.stop - self.start
+
+
+FRAME = Source(IMAGE, 0, COLOURS)
+
+
+@dataclass(frozen=True)
+class Wired:
+    """A layer and its input, which is its sources joined along the channels. Concats and splits need no more."""
+
+    layer: Layer
+    sources: tuple[Source, ...]
 
     @property
-    def window(self) -> int:
-        return self.size * self.size * self.channels
+    def channels(self) -> int:
+        return sum(source.channels for source in self.sources)
 
-    @property
-    def group_length(self) -> int:
-        return group_length(self.group, self.window)
+    def gather(self, maps: Mapping[int, NDArray]) -> NDArray:
+        """Its input, from arrays whose last axis is each node's channels."""
+        parts = [maps[node][..., start:stop] for node, start, stop in self.sources]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
-    def sum_bound(self) -> int:
-        """No input can take a biased sum's magnitude past this."""
-        magnitudes = np.abs(self.weights).reshape(-1, self.filters, self.window)
-        largest = np.maximum.reduceat(magnitudes, np.arange(0, self.window, self.group_length), axis=2)
-        reach = np.where(largest > 0, EXP_TABLE[largest + MAX_CODE], 0).sum(axis=(0, 2), dtype=np.int64)
-        # A pixel's two codes have opposite signs, so their terms never add up.
-        return int((reach + np.abs(self.bias.astype(np.int64))).max())
+    def input_shape(self, shapes: Mapping[int, Shape]) -> Shape:
+        height, width, _ = shapes[self.sources[0].node]
+        return height, width, self.channels
 
-    def fault(self, channels: int) -> str | None:
-        """Why this is no valid layer on an input of ``channels``, if it is not."""
-        shape = self.weights.shape
-        if len(shape) != 5 or shape[0] != (2 if self.group == CLASSIC else 1) or shape[2] != shape[3] or 0 in shape:
-            return f"weights of shape {shape} do not suit group size {self.group}"
-        if self.channels != channels:
-            return f"it reads {self.channels} channels but is given {channels}"
-        if self.size not in (1, 3) or self.stride not in (1, 2) or self.pool not in (0, 1, 2) or self.group < 0:
+    def fault(self, shapes: Mapping[int, Shape]) -> str | None:
+        """Why it cannot follow nodes of these shapes, if it cannot."""
+        if not self.sources or not all(
+            node in shapes and 0 <= start < stop <= shapes[node][2] for node, start, stop in self.sources
+        ):
+            return "its sources are not channels of the nodes before it"
+        if len({shapes[source.node][:2] for source in self.sources}) != 1:
+            return "it joins maps of different sizes"
+        layer, reads_frame = self.layer, any(source.node == IMAGE for source in self.sources)
+        if reads_frame and (self.sources != (FRAME,) or len(shapes) > 1 or not isinstance(layer, BMLayer)):
+            return "only the first layer can read the frame, and it must be a convolution of the whole frame"
+        if fault := layer.fault(self.channels):
+            return fault
+        if isinstance(layer, BMLayer) and (layer.size, layer.stride) not in (FRAME_KERNELS if reads_frame else KERNELS):
             return (
-                f"size {self.size}, stride {self.stride}, pool {self.pool}, group {self.group} is past the engine's "
-                "limits (sizes 1 and 3, strides 1 and 2)"
+                f"size {layer.size} with stride {layer.stride} is past the engine's limits "
+                "(sizes 1 and 3, strides 1 and 2)"
             )
-        if self.bias.shape != (self.filters,) or self.shift.shape != (self.filters,):
-            return f"it needs {self.filters} biases and shifts"
-        if self.weights.min() < -MAX_CODE or self.weights.max() > MAX_CODE:
-            return f"a weight code is outside -{MAX_CODE}..{MAX_CODE}"
-        if self.group == CLASSIC and (self.weights[0].min() < 0 or self.weights[1].max() > 0):
-            return "a classic neuron's branch holds a weight of the wrong sign"
-        if self.shift.min() < SHIFT_RANGE[0] or self.shift.max() > SHIFT_RANGE[-1]:
-            return f"a shift is outside {SHIFT_RANGE[0]}..{SHIFT_RANGE[-1]}"
-        if (bound := self.sum_bound()) >= 2 ** (ACCUMULATOR_BITS - 1):
-            return f"a sum could reach {bound:,}, past the {ACCUMULATOR_BITS}-bit accumulator"
         return None
+
+
+def chained(layers: Iterable[Layer]) -> dict[int, Wired]:
+    """Nodes numbered from 0, each of which reads the whole of the one before."""
+    nodes, source = {}, FRAME
+    for node, layer in enumerate(layers):
+        nodes[node] = Wired(layer, (source,))
+        source = Source(node, 0, layer.shape((1, 1, source.channels))[2])
+    return nodes
 
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """A chain of layers that stands for the first nodes of a graph. Only a valid one can be made."""
+    """Only a valid one can be made.
 
-    layers: tuple[BMLayer, ...]
-    outputs: tuple[int, ...]  # the graph nodes whose maps the head reads
+    A node has the number of the float graph's node that it stands for. Those that only make gates come after the
+    float graph's last.
+    """
+
+    nodes: dict[int, Wired]  # in rising order, which is the order of the work
+    outputs: tuple[int, ...]  # the nodes whose maps the host reads, the gates' own included
+    gates: tuple[Gate, ...] = ()
+    frame_coding: str = PLAIN
 
     def __post_init__(self) -> None:
-        channels = COLOURS
-        for number, layer in enumerate(self.layers, 1):
-            if fault := layer.fault(channels):
-                raise UserError(f"backbone layer {number}: {fault}; convert or train the model again")
-            channels = layer.filters
-        if not self.outputs or not all(0 <= node < self.node_count for node in self.outputs):
-            raise UserError(f"backbone outputs {self.outputs} are not among its nodes; convert the model again")
+        if fault := self._fault():
+            raise UserError(f"backbone {fault}; convert or train the model again")
+
+    def _fault(self) -> str | None:
+        if any(before >= after for before, after in pairwise([IMAGE, *self.nodes])):
+            return "nodes are not numbered in rising order from 0"
+        shapes = {IMAGE: (_WIRING_SIDE, _WIRING_SIDE, COLOURS)}
+        for node, wired in self.nodes.items():
+            if fault := wired.fault(shapes):
+                return f"node {node}: {fault}"
+            shapes[node] = wired.layer.shape(wired.input_shape(shapes))
+        if not self.outputs or not set(self.outputs) <= set(self.nodes):
+            return f"outputs {self.outputs} are not among its nodes"
+        if self.frame_coding not in FRAME_CODINGS:
+            return f"frame coding {self.frame_coding[:40]!r} is not one of {', '.join(FRAME_CODINGS)}"
+        gated = [node for gate in self.gates for node in (gate.node, *gate.maps)]
+        if len(set(gated)) != len(gated) or not set(gated) <= set(self.outputs):
+            return "gates do not each have outputs of their own"
+        for gate in self.gates:
+            if {shapes[node][:2] for node in gate.maps} != {shapes[gate.node][:2]}:
+                return f"gate {gate.node} is not on the grid of its maps"
+            if not all(
+                each.shape == shapes[gate.node][2:] and np.isfinite(each).all() for each in (gate.scale, gate.offset)
+            ):
+                return f"gate {gate.node} needs a finite scale and offset for each channel"
+        return None
 
     @property
-    def node_count(self) -> int:
-        return sum(2 if layer.pool else 1 for layer in self.layers)
+    def layers(self) -> tuple[BMLayer, ...]:
+        """The convolutions."""
+        return tuple(layer for _, layer in self.numbered())
 
     def numbered(self) -> Iterator[tuple[int, BMLayer]]:
-        """Each layer with its convolution's node. Its pool, if any, is the next node."""
-        node = 0
-        for layer in self.layers:
-            yield node, layer
-            node += 2 if layer.pool else 1
+        """Each convolution with its node."""
+        return ((node, wired.layer) for node, wired in self.nodes.items() if isinstance(wired.layer, BMLayer))
 
-    def shapes(self, height: int, width: int) -> dict[int, tuple[int, int, int]]:
-        """Every node's (height, width, channels)."""
-        shapes = {}
-        for node, layer in self.numbered():
-            for offset, stride in enumerate([layer.stride, layer.pool] if layer.pool else [layer.stride]):
-                height, width = ceil_div(height, stride), ceil_div(width, stride)
-                shapes[node + offset] = (height, width, layer.filters)
+    def shapes(self, height: int, width: int) -> dict[int, Shape]:
+        """Every node's (height, width, channels), ``IMAGE`` included."""
+        shapes = {IMAGE: (height, width, COLOURS)}
+        for node, wired in self.nodes.items():
+            shapes[node] = wired.layer.shape(wired.input_shape(shapes))
         return shapes
 
     def terms(self, height: int, width: int) -> int:
-        """Terms in a frame; one counts as two operations, as a multiply-add does."""
+        """The convolutions' terms in a frame; one counts as two operations, as a multiply-add does."""
         shapes = self.shapes(height, width)
-        return sum(int(np.prod(shapes[node])) * layer.window for node, layer in self.numbered())
+        return sum(prod(shapes[node]) * layer.window for node, layer in self.numbered())
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,15 @@ ACCUMULATOR_BITS = 24
 SHIFT_RANGE = range(-32, 96)
 
 MANTISSA_BITS = 5
-# Indexed by the bits under a sum's leading one: 0..STEPS, rounded at the middle of each interval.
-LOG_TABLE = np.round(STEPS * np.log2(1 + (np.arange(2**MANTISSA_BITS) + 0.5) / 2**MANTISSA_BITS)).astype(np.int32)
+FINE_STEPS = 2 * STEPS  # a sum's log has a bit more than a code, so that an activation does not round it twice
+_MANTISSAS = 1 + (np.arange(2**MANTISSA_BITS) + 0.5) / 2**MANTISSA_BITS
+LOG_TABLE = np.floor(FINE_STEPS * np.log2(_MANTISSAS)).astype(np.int32)  # by the bits under a sum's leading one
+
+# An activation is a table of fine steps to take off, by the sum's sign and by its level less the filter's knee.
+TABLE_ENTRIES = 32
+KNEE_ENTRY = 19  # the entry that starts at |x| = 1, so that the table spans 0.04 to 9.5
+ATTENUATION_BITS = 6
+SILENCE = 2**ATTENUATION_BITS - 1  # the entry that gives zero
 
 
 def value(codes: ArrayLike) -> NDArray[np.float32]:
@@ -44,13 +51,13 @@ def encode(values: ArrayLike) -> Codes:
     return _code_of_level(np.round(STEPS * np.log2(np.maximum(np.abs(values), 1e-9))), np.sign(values))
 
 
-def requantise(sums: NDArray, shift: NDArray, leaky: bool) -> Codes:
+def requantise(sums: NDArray, shift: ArrayLike, attenuations: NDArray, knee: ArrayLike = 0) -> Codes:
     """Activate biased sums and take their log: about ``encode(activation(sums) / 2**(shift / 4))``."""
     magnitude = np.abs(sums).astype(np.int64)
     octave = np.maximum(np.frexp(magnitude)[1] - 1, 0)
-    mantissa = (magnitude << MANTISSA_BITS >> octave) % 2**MANTISSA_BITS
-    level = STEPS * octave + LOG_TABLE[mantissa] - shift - LEAK * (sums < 0)
-    return _code_of_level(level, np.sign(sums) if leaky else sums > 0)
+    fine = FINE_STEPS * octave + LOG_TABLE[(magnitude << MANTISSA_BITS >> octave) % 2**MANTISSA_BITS]
+    taken = attenuations[(sums < 0).astype(np.intp), np.clip((fine >> 1) - np.asarray(knee), 0, TABLE_ENTRIES - 1)]
+    return _code_of_level(((fine + 1 - taken) >> 1) - np.asarray(shift), np.sign(sums) * (taken != SILENCE))
 
 
 # One code is too coarse for a pixel, so it gets two: the next code up, and a negative one for the excess.

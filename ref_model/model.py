@@ -19,8 +19,8 @@ class MapScale:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    network: Network  # the whole graph; with a backbone, parameters for the nodes after it only
+    network: Network  # the whole graph; with a backbone, parameters for the host's nodes only
     names: tuple[str, ...]
     backbone: Backbone | None = None
-    scales: dict[int, MapScale] = field(default_factory=dict)  # one for each of backbone.outputs
+    scales: dict[int, MapScale] = field(default_factory=dict)  # one for each of backbone.outputs but the gates' own
     resize: str = "stretch"  # or letterbox: how images are fitted unless the user says otherwise

@@ -2,6 +2,7 @@
 
 import json
 import typing
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,19 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from .backbone import Backbone, BMLayer
+from .activations import SCALE_FREE
+from .backbone import Backbone, Source, Wired, chained
 from .formats.file_kinds import SAFETENSORS, check_file_kind
+from .gates import Gate
 from .graph import Conv, ConvParameters, DistanceYolo, Graph, MaxPool, Network, Node, Route, Shortcut, Upsample, Yolo
+from .layers import AddLayer, BMLayer, Layer, PoolLayer, UpsampleLayer
 from .model import MapScale, Model
-from .shapes import IMAGE, check_graph, class_count, needed_nodes, node_shapes, weight_shapes, yolo_nodes
+from .shapes import IMAGE, MAX_NODES, check_graph, class_count, needed_nodes, node_shapes, weight_shapes, yolo_nodes
 from .support.errors import UserError
 from .support.files import write_atomically
 from .support.reading import file_size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "bmyolo"
 MAX_MODEL_BYTES = 1_100_000_000
 RESIZE_MODES = ("stretch", "letterbox")
@@ -36,17 +40,31 @@ _NODE_TYPES: dict[str, type[Node]] = {
 }
 _TYPE_NAMES = {kind: name for name, kind in _NODE_TYPES.items()}
 _MAX_SCALE = 1e30  # keeps the head's inputs finite
-_LAYER_SETTINGS = {"group": int, "stride": int, "leaky": bool, "pool": int}
 _INT8, _INT32, _FLOAT = ("I8",), ("I32",), ("F16", "F32")
+# Each kind of backbone layer: its class, and the settings that the description holds.
+_LAYER_TYPES: dict[str, tuple[type[Layer], dict[str, type]]] = {
+    "conv": (BMLayer, {"group": int, "stride": int, "activation": str}),
+    "add": (AddLayer, {}),
+    "maxpool": (PoolLayer, {"size": int, "stride": int}),
+    "upsample": (UpsampleLayer, {}),
+}
+_LAYER_NAMES = {kind: name for name, (kind, _) in _LAYER_TYPES.items()}
+_LAYER_TENSORS = {"weights": np.int8, "bias": np.int32, "shift": np.int32, "knee": np.int32}
+
+
+def _scaled_nodes(backbone: Backbone) -> list[int]:
+    """The outputs that the head's layers read, which are all but the gates' own."""
+    return [node for node in backbone.outputs if all(node != gate.node for gate in backbone.gates)]
 
 
 def _check_backbone(model: Model, backbone: Backbone) -> None:
     graph = model.network.graph
     shapes, made = node_shapes(graph), backbone.shapes(graph.height, graph.width)
-    if any(shapes.get(node) != shape for node, shape in made.items()):
-        raise UserError("the backbone's maps are not those of the graph's first layers")
-    if sorted(model.scales) != sorted(backbone.outputs):
-        raise UserError(f"the backbone's outputs are {list(backbone.outputs)}, its scales {list(model.scales)}")
+    scaled = _scaled_nodes(backbone)
+    if any(shapes.get(node) != shape for node, shape in made.items() if node in shapes or node in scaled):
+        raise UserError("the backbone's maps are not those of the graph's layers")
+    if sorted(model.scales) != sorted(scaled):
+        raise UserError(f"the backbone's outputs are {scaled}, its scales {list(model.scales)}")
     for node, scale in model.scales.items():
         channels = shapes[node][2]
         if scale.order.shape != (channels,) or scale.order.min() < 0 or scale.order.max() >= channels:
@@ -67,13 +85,12 @@ def check_model(model: Model) -> None:
         raise UserError(f"resize is {model.resize[:40]!r}, not {' or '.join(RESIZE_MODES)}")
     if any(isinstance(node, DistanceYolo) and node.exponent <= 0 for node in graph.nodes):
         raise UserError("a distance-IoU exponent is not above 0")
-    first = backbone.node_count if backbone else 0
     if backbone:
         _check_backbone(model, backbone)
-        if any(node < first for node in needed_nodes(graph, backbone.outputs, yolo_nodes(graph))):
+        if {IMAGE, *backbone.nodes}.intersection(needed_nodes(graph, model.scales, yolo_nodes(graph))):
             raise UserError("the head reads a map that is not among the backbone's outputs")
     for index, shape in weight_shapes(graph).items():
-        if index >= first:
+        if not backbone or index not in backbone.nodes:
             found = model.network.parameters.get(index)
             if found is None or found.weights.shape != shape or found.bias.shape != shape[:1]:
                 raise UserError(f"layer {index} needs weights of shape {shape} and {shape[0]} biases")
@@ -82,7 +99,7 @@ def check_model(model: Model) -> None:
 
 
 def _head_nodes(graph: Graph, backbone: Backbone | None) -> list[int]:
-    return [index for index in weight_shapes(graph) if not backbone or index >= backbone.node_count]
+    return [index for index in weight_shapes(graph) if not backbone or index not in backbone.nodes]
 
 
 def _narrowest(values: NDArray) -> NDArray:
@@ -97,23 +114,31 @@ def _tensors(model: Model) -> dict[str, NDArray]:
     for index in _head_nodes(model.network.graph, model.backbone):
         tensors[f"node.{index}.weights"] = _narrowest(model.network.parameters[index].weights)
         tensors[f"node.{index}.bias"] = _narrowest(model.network.parameters[index].bias)
-    for number, layer in enumerate(model.backbone.layers if model.backbone else ()):
-        tensors[f"backbone.{number}.weights"] = layer.weights.astype(np.int8)
-        tensors[f"backbone.{number}.bias"] = layer.bias.astype(np.int32)
-        tensors[f"backbone.{number}.shift"] = layer.shift.astype(np.int32)
+    for node, wired in model.backbone.nodes.items() if model.backbone else ():
+        for name, dtype in _LAYER_TENSORS.items():
+            if (values := getattr(wired.layer, name, None)) is not None:
+                tensors[f"backbone.{node}.{name}"] = values.astype(dtype)
+    for gate in model.backbone.gates if model.backbone else ():
+        tensors[f"gate.{gate.node}.scale"] = gate.scale.astype(np.float32)
+        tensors[f"gate.{gate.node}.offset"] = gate.offset.astype(np.float32)
     for node, scale in model.scales.items():
         tensors[f"output.{node}.order"] = scale.order.astype(np.int32)
         tensors[f"output.{node}.scale"] = scale.scale.astype(np.float32)
     return {name: np.ascontiguousarray(values) for name, values in tensors.items()}
 
 
+def _backbone_description(backbone: Backbone) -> dict[str, Any]:
+    layers = []
+    for node, wired in backbone.nodes.items():
+        name = _LAYER_NAMES[type(wired.layer)]
+        settings = {key: kind(getattr(wired.layer, key)) for key, kind in _LAYER_TYPES[name][1].items()}
+        layers.append({"node": node, "type": name, "sources": wired.sources, **settings})
+    gates = [{"node": gate.node, "maps": gate.maps} for gate in backbone.gates]
+    return {"layers": layers, "outputs": backbone.outputs, "gates": gates, "frame_coding": backbone.frame_coding}
+
+
 def _description(model: Model) -> dict[str, Any]:
-    graph, backbone = model.network.graph, None
-    if model.backbone:
-        layers = [
-            {key: kind(getattr(layer, key)) for key, kind in _LAYER_SETTINGS.items()} for layer in model.backbone.layers
-        ]
-        backbone = {"layers": layers, "outputs": model.backbone.outputs}
+    graph = model.network.graph
     return {
         "version": FORMAT_VERSION,
         "names": model.names,
@@ -121,7 +146,7 @@ def _description(model: Model) -> dict[str, Any]:
         "width": graph.width,
         "height": graph.height,
         "nodes": [{"type": _TYPE_NAMES[type(node)], **asdict(node)} for node in graph.nodes],
-        "backbone": backbone,
+        "backbone": _backbone_description(model.backbone) if model.backbone else None,
     }
 
 
@@ -155,13 +180,17 @@ def _member(record: Any, name: str, kind: Any) -> Any:
     return _typed(record[name], kind, name)
 
 
+def _refuse_unknown(record: dict[str, Any], known: Iterable[str]) -> None:
+    if unknown := set(record) - {"type", *known}:
+        raise UserError(f"it has a layer with the unknown setting {min(unknown)[:40]!r}")
+
+
 def _node(record: Any) -> Node:
     kind = _NODE_TYPES.get(_member(record, "type", str))
     if kind is None:
         raise UserError(f"it has a layer of unknown type {record['type'][:40]!r}")
     known = {field.name: field.type for field in fields(kind)}
-    if unknown := set(record) - {"type", *known}:
-        raise UserError(f"it has a layer with the unknown setting {min(unknown)[:40]!r}")
+    _refuse_unknown(record, known)
     return kind(**{name: _member(record, name, annotation) for name, annotation in known.items()})
 
 
@@ -172,31 +201,75 @@ def _tensor(file: Any, name: str, dtypes: tuple[str, ...]) -> NDArray:
     return values.astype(np.float32, copy=False) if dtypes == _FLOAT else values
 
 
+def _layer(file: Any, prefix: str, kind: type[Layer], settings: dict[str, Any]) -> Layer:
+    names = ["weights", "shift"] if kind in (BMLayer, AddLayer) else []
+    if kind is BMLayer:
+        names += ["bias"] if settings["activation"] in SCALE_FREE else ["bias", "knee"]
+    tensors = {name: _tensor(file, f"{prefix}.{name}", _INT8 if name == "weights" else _INT32) for name in names}
+    return kind(**tensors, **settings)  # type: ignore[arg-type]
+
+
+def _wired(file: Any, record: Any) -> tuple[int, Wired]:
+    node, name = _member(record, "node", int), _member(record, "type", str)
+    if name not in _LAYER_TYPES:
+        raise UserError(f"its backbone has a layer of unknown type {name[:40]!r}")
+    kind, known = _LAYER_TYPES[name]
+    _refuse_unknown(record, ["node", "sources", *known])
+    layer = _layer(file, f"backbone.{node}", kind, {key: _member(record, key, each) for key, each in known.items()})
+    sources = _member(record, "sources", tuple[tuple[int, int, int], ...])
+    return node, Wired(layer, tuple(Source(*source) for source in sources))
+
+
+def _gate(file: Any, record: Any) -> Gate:
+    node = _member(record, "node", int)
+    scale, offset = (_tensor(file, f"gate.{node}.{name}", _FLOAT) for name in ("scale", "offset"))
+    return Gate(node, _member(record, "maps", tuple[int, ...]), scale, offset)
+
+
+def _records(record: Any, name: str) -> list[Any]:
+    if len(records := _member(record, name, list)) > MAX_NODES:
+        raise UserError(f"its backbone has {len(records):,} {name}, past the limit of {MAX_NODES:,}")
+    return records
+
+
 def _backbone(file: Any, record: Any) -> Backbone:
-    layers = tuple(
-        BMLayer(
-            _tensor(file, f"backbone.{number}.weights", _INT8),
-            _tensor(file, f"backbone.{number}.bias", _INT32),
-            _tensor(file, f"backbone.{number}.shift", _INT32),
-            **{key: _member(settings, key, kind) for key, kind in _LAYER_SETTINGS.items()},
-        )
-        for number, settings in enumerate(_member(record, "layers", list))
-    )
-    return Backbone(layers, _member(record, "outputs", tuple[int, ...]))
+    layers = [_wired(file, each) for each in _records(record, "layers")]
+    if len(nodes := dict(layers)) < len(layers):
+        raise UserError("two of its backbone's layers have one number")
+    gates = tuple(_gate(file, each) for each in _records(record, "gates"))
+    return Backbone(nodes, _member(record, "outputs", tuple[int, ...]), gates, _member(record, "frame_coding", str))
+
+
+def _format_1_backbone(file: Any, record: Any) -> Backbone:
+    """Format 1 holds a chain of convolutions, numbered from 0, each with the stride of the 2x2 pool after it."""
+    layers: list[Layer] = []
+    for number, each in enumerate(_records(record, "layers")):
+        settings = {key: _member(each, key, int) for key in ("group", "stride")}
+        activation = "leaky" if _member(each, "leaky", bool) else "relu"
+        layers.append(_layer(file, f"backbone.{number}", BMLayer, {**settings, "activation": activation}))
+        if pool := _member(each, "pool", int):
+            layers.append(PoolLayer(2, pool))
+    if any(isinstance(layer, BMLayer) and layer.weights.ndim != 5 for layer in layers):
+        raise UserError("a backbone layer's weights do not have five axes")
+    return Backbone(chained(layers), _member(record, "outputs", tuple[int, ...]))
+
+
+_BACKBONE_READERS = {1: _format_1_backbone, FORMAT_VERSION: _backbone}
 
 
 def _model(file: Any, record: dict[str, Any]) -> Model:
     nodes = tuple(_node(node) for node in _member(record, "nodes", list))
     graph = Graph(nodes, _member(record, "width", int), _member(record, "height", int))
     check_graph(graph, lambda index: "the graph" if index == IMAGE else f"layer {index}")
-    backbone = None if record.get("backbone") is None else _backbone(file, record["backbone"])
+    read_backbone = _BACKBONE_READERS[record["version"]]
+    backbone = None if record.get("backbone") is None else read_backbone(file, record["backbone"])
     parameters = {
         node: ConvParameters(_tensor(file, f"node.{node}.weights", _FLOAT), _tensor(file, f"node.{node}.bias", _FLOAT))
         for node in _head_nodes(graph, backbone)
     }
     scales = {
         node: MapScale(_tensor(file, f"output.{node}.order", _INT32), _tensor(file, f"output.{node}.scale", _FLOAT))
-        for node in (backbone.outputs if backbone else ())
+        for node in (_scaled_nodes(backbone) if backbone else ())
     }
     names, resize = _member(record, "names", tuple[str, ...]), _member(record, "resize", str)
     model = Model(Network(graph, parameters), names, backbone, scales, resize)
@@ -215,7 +288,7 @@ def load_model(path: Path | str) -> Model:
             text = (file.metadata() or {}).get(METADATA_KEY)
             record = None if text is None else json.loads(text)
             version = None if text is None else _member(record, "version", int)
-            if record and version == FORMAT_VERSION:
+            if record and version in _BACKBONE_READERS:
                 return _model(file, record)
     except (safetensors.SafetensorError, ValueError, RecursionError) as error:
         raise UserError(
@@ -225,4 +298,6 @@ def load_model(path: Path | str) -> Model:
         raise UserError(f"{path}: damaged model file: {error}; copy it again") from None
     if version is None:
         raise UserError(f"{path}: a safetensors file, but not a bmyolo model; make one with `bmyolo convert`")
-    raise UserError(f"{path}: model format {version}, but this release reads format {FORMAT_VERSION}; upgrade bmyolo")
+    raise UserError(
+        f"{path}: model format {version}, but this release reads formats 1 to {FORMAT_VERSION}; upgrade bmyolo"
+    )

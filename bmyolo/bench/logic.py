@@ -21,7 +21,8 @@ from hw.estimates import resources
 from hw.estimates.timing import estimate, gops
 from hw.estimates.yardsticks import TERMS, ExactLogUnit, Int8Unit
 from hw.flows.synthesis import Counts, synthesise
-from ref_model.backbone import CLASSIC, Backbone, BMLayer
+from ref_model.backbone import Backbone
+from ref_model.layers import CLASSIC, BMLayer
 from ref_model.support.errors import UserError
 
 from .tables import Rows

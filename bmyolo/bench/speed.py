@@ -10,8 +10,9 @@ from boards.ddr3 import WORD_BYTES
 from hw.compiler import compile_program
 from hw.config import engine_for
 from hw.estimates.timing import estimate, gops
-from ref_model.backbone import Backbone, BMLayer, Maps
+from ref_model.backbone import Backbone, Maps
 from ref_model.fast.kernel import run_backbone
+from ref_model.layers import BMLayer
 from ref_model.seeded import seeded_frame
 from ref_model.support.errors import UserError
 from ref_model.support.integers import ceil_div

@@ -7,9 +7,9 @@ or fire so alike that a refit can make up the loss.
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.backbone import CLASSIC
 from ref_model.fast.jit import compiled
 from ref_model.graph import Floats
+from ref_model.layers import CLASSIC
 
 _MAX_SAMPLE_PAIRS = 2e9  # samples times pairs of channels, which bounds the time
 _RIDGE = 1.02  # on each variance, so that two equal channels can still be regressed on

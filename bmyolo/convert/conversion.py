@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ref_model.backbone import COLOURS, Backbone, BMLayer
+from ref_model.backbone import COLOURS, Backbone
 from ref_model.codes import value
 from ref_model.fast.kernel import run_backbone
 from ref_model.fast.threads import in_threads_with_progress
 from ref_model.graph import ConvParameters, Floats, Network
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import map_values
+from ref_model.layers import BMLayer
 from ref_model.model import MapScale, Model
 from ref_model.shapes import IMAGE
 from ref_model.support.errors import UserError

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.backbone import COLOURS, BMLayer
+from ref_model.backbone import COLOURS
 from ref_model.codes import PIXEL_SCALE
 from ref_model.fast.kernel import run_layer
 from ref_model.fast.threads import in_threads
 from ref_model.fixed import node_maps
 from ref_model.graph import Floats
+from ref_model.layers import BMLayer
 from ref_model.model import MapScale
 from ref_model.support.integers import ceil_div
 

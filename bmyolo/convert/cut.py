@@ -1,83 +1,180 @@
-"""Where a network's backbone ends and its head begins."""
+"""Which of a network's nodes the engine runs, and which are left to the host."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ref_model.graph import Conv, Graph, MaxPool
-from ref_model.shapes import Shape, node_shapes, sources
+from ref_model.backbone import FRAME, IMAGE, Backbone, Source, Wired
+from ref_model.graph import Conv, Graph, MaxPool, Route, Shortcut, Upsample
+from ref_model.layers import FRAME_KERNELS, KERNELS, POOLS, AddLayer, BMLayer, Layer, PoolLayer, UpsampleLayer
+from ref_model.shapes import needed_nodes, node_shapes, sources, yolo_nodes
 from ref_model.support.errors import UserError
 
+CUTS = ("backbone", "neck")
 MAX_WINDOW = 9216  # the fit holds several square matrices of this side
+_KERNELS_TEXT = "sizes 1 and 3, strides 1 and 2"
+_POOLS_TEXT = "2x2 pools, and odd ones up to 13x13 with stride 1"
 
-
-@dataclass(frozen=True)
-class Stage:
-    """A convolution that the engine runs, with the pool after it."""
-
-    node: int
-    conv: Conv
-    pool: int  # its stride, or 0 for none
-
-    @property
-    def last_node(self) -> int:
-        return self.node + bool(self.pool)
+View = tuple[Source, ...]  # a map, as channels of the maps that the engine stores
 
 
 @dataclass(frozen=True)
 class Cut:
-    stages: tuple[Stage, ...]
-    outputs: tuple[int, ...]  # the backbone's nodes that the head reads
-    reason: str  # why the next node is not the engine's
+    nodes: dict[int, Wired]  # the engine's, with blank layers of G = 1; a route is only in its readers' sources
+    outputs: tuple[int, ...]  # those that the host reads
+    reason: str  # why the engine runs no more
 
     @property
-    def node_count(self) -> int:
-        return self.stages[-1].last_node + 1
+    def convolutions(self) -> tuple[int, ...]:
+        return tuple(node for node, wired in self.nodes.items() if isinstance(wired.layer, BMLayer))
+
+    def template(self, groups: Sequence[int]) -> Backbone:
+        """The converted backbone's shape, given each convolution's G. Its weights have no meaning."""
+        nodes = dict(self.nodes)
+        for node, group in zip(self.convolutions, groups, strict=True):
+            layer = nodes[node].layer
+            assert isinstance(layer, BMLayer)
+            blank = BMLayer.blank(layer.filters, layer.size, layer.channels, group, layer.stride, layer.activation)
+            nodes[node] = replace(nodes[node], layer=blank)
+        return Backbone(nodes, self.outputs)
 
     def __str__(self) -> str:
-        count = len(self.stages)
+        count = len(self.convolutions)
         return (
-            f"The engine runs layers 0 to {self.node_count - 1} ({count} convolution{'s' * (count > 1)}); "
+            f"The engine runs {count} convolution{'s' * (count > 1)}, up to layer {max(self.nodes)}; "
             f"the host runs the rest, because {self.reason}."
         )
 
 
-def _obstacle(graph: Graph, shapes: dict[int, Shape], index: int) -> str | None:
-    node = graph.nodes[index]
-    if isinstance(node, MaxPool):
-        return f"is a {node.size}x{node.size} pool of stride {node.stride}, and the engine's is 2x2 after a convolution"
-    if not isinstance(node, Conv):
-        return f"is a [{type(node).__name__.lower()}], and the engine runs a plain chain"
-    if node.size not in (1, 3) or node.stride not in (1, 2):
-        return (
-            f"is {node.size}x{node.size} with stride {node.stride}, and the engine has sizes 1 and 3, strides 1 and 2"
-        )
-    if node.activation not in ("leaky", "relu"):
-        return f"has a {node.activation} activation, and the engine has leaky and relu"
-    height, _, channels = shapes[index - 1]
-    if (window := node.size**2 * channels) > MAX_WINDOW:
-        return f"has a window of {window:,} terms, past the {MAX_WINDOW:,} that can be converted"
-    coarsest = height == min(shape[0] for shape in shapes.values())
-    if index and coarsest and (node.size == 1 or node.filters < channels):
-        return "starts the detection head, which needs float precision"
-    return None
+def _part(view: View, route: Route) -> list[Source]:
+    """The channels of ``view`` that ``route`` keeps."""
+    length = sum(source.channels for source in view) // route.groups
+    start, parts = route.group_id * length, []
+    for node, first, stop in view:
+        kept = Source(node, first + max(start, 0), min(first + start + length, stop))
+        parts += [kept] * (kept.channels > 0)
+        start -= stop - first
+    return parts
 
 
-def find_cut(graph: Graph) -> Cut:
-    """The longest front of ``graph`` that the engine can run, short of the detection head.
+def _joined(parts: list[Source]) -> View:
+    """With neighbouring runs of one map made one."""
+    view = parts[:1]
+    for part in parts[1:]:
+        touches = (part.node, part.start) == (view[-1].node, view[-1].stop)
+        view[-1:] = [view[-1]._replace(stop=part.stop)] if touches else [view[-1], part]
+    return tuple(view)
 
-    The head starts at the first 1x1 or narrowing convolution on the coarsest grid.
-    """
-    shapes = node_shapes(graph)
-    stages: list[Stage] = []
-    index = 0
-    while not (obstacle := _obstacle(graph, shapes, index)):
-        conv, after = graph.nodes[index : index + 2]
-        assert isinstance(conv, Conv)
-        pooled = isinstance(after, MaxPool) and after.size == 2 and after.stride in (1, 2)
-        stages.append(Stage(index, conv, after.stride if isinstance(after, MaxPool) and pooled else 0))
-        index = stages[-1].last_node + 1
-    if not stages:
-        raise UserError(f"layer 0 {obstacle}, so none of this network can run on the engine; use it as a float network")
-    read = {source for node in range(index, len(graph.nodes)) for source in sources(graph, node) if source < index}
-    if min(read) < 0:
-        raise UserError("a layer after the first reads the image, which a BM model's head cannot; remove that route")
-    return Cut(tuple(stages), tuple(sorted(read)), f"layer {index} {obstacle}")
+
+class _Cutter:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.shapes = graph, node_shapes(graph)
+
+    def origins(self, index: int) -> set[int]:
+        """The nodes, other than routes, whose maps node ``index`` reads."""
+        found, waiting = set(), set(sources(self.graph, index))
+        for source in reversed(range(IMAGE, index)):
+            if source in waiting and source != IMAGE and isinstance(self.graph.nodes[source], Route):
+                waiting.update(sources(self.graph, source))
+            elif source in waiting:
+                found.add(source)
+        return found
+
+    def neck_start(self) -> int:
+        """The first upsampling or detection, or before it a 1x1 or narrowing convolution on the coarsest grid.
+
+        Those inside a residual, split or pooling block do not count.
+        """
+        nodes, shapes = self.graph.nodes, self.shapes
+        detections = yolo_nodes(self.graph)
+        end = min(index for index, node in enumerate(nodes) if isinstance(node, Upsample) or index in detections)
+        fewest_rows = min(rows for rows, _, _ in shapes.values())
+        coarsest = [index for index in range(1, end) if shapes[index - 1][0] == fewest_rows]
+        last_add = max((index for index in coarsest if isinstance(nodes[index], Shortcut)), default=0)
+        joins = [
+            index
+            for index, node in enumerate(nodes)
+            if isinstance(node, MaxPool) or (isinstance(node, Route) and len(node.sources) > 1)
+        ]
+        joined = {origin for index in joins for origin in self.origins(index)}
+        for index in coarsest:
+            node = nodes[index]
+            narrows = isinstance(node, Conv) and (node.size == 1 or node.filters < shapes[index - 1][2])
+            if narrows and index > last_add and index not in joined and len(self.origins(index)) == 1:
+                return index
+        return end
+
+    def layer(self, index: int, view: View) -> Layer | str:
+        """The node as a blank layer, or why the engine cannot run it."""
+        node, channels = self.graph.nodes[index], sum(source.channels for source in view)
+        if any(source.node == IMAGE for source in view) and (index or not isinstance(node, Conv)):
+            return "reads the image, which on the engine only a first convolution can"
+        match node:
+            case Conv() if (node.size, node.stride) not in (KERNELS if index else FRAME_KERNELS):
+                return f"is {node.size}x{node.size} with stride {node.stride}, and the engine has {_KERNELS_TEXT}"
+            case Conv() if (window := node.size**2 * channels) > MAX_WINDOW:
+                return f"has a window of {window:,} terms, past the {MAX_WINDOW:,} that can be converted"
+            case Conv():
+                return BMLayer.blank(node.filters, node.size, channels, 1, node.stride, node.activation)
+            case MaxPool() if (node.size, node.stride) in POOLS:
+                return PoolLayer(node.size, node.stride)
+            case MaxPool():
+                return f"is a {node.size}x{node.size} pool of stride {node.stride}, and the engine has {_POOLS_TEXT}"
+            case Shortcut():
+                return AddLayer.blank(channels // 2)
+            case Upsample() if node.stride == UpsampleLayer.factor:
+                return UpsampleLayer()
+            case Upsample():
+                return f"upsamples by {node.stride}, and the engine only by {UpsampleLayer.factor}"
+        return f"is a [{type(node).__name__.lower()}], which the engine lacks"
+
+    def wire(self, candidates: list[int]) -> tuple[dict[int, Wired], str | None]:
+        """Those that the engine can run without the host's help, and the first obstacle."""
+        nodes: dict[int, Wired] = {}
+        views: dict[int, View] = {IMAGE: (FRAME,)}
+        obstacle = None
+        for index in candidates:
+            node, read = self.graph.nodes[index], sources(self.graph, index)
+            if not all(source in views for source in read):
+                continue
+            if isinstance(node, Route):
+                views[index] = _joined([part for source in read for part in _part(views[source], node)])
+                continue
+            view = tuple(part for source in read for part in views[source])
+            if isinstance(layer := self.layer(index, view), str):
+                obstacle = obstacle or f"layer {index} {layer}"
+            else:
+                nodes[index], views[index] = Wired(layer, view), (Source(index, 0, self.shapes[index][2]),)
+        return nodes, obstacle
+
+    def read_by_host(self, nodes: dict[int, Wired]) -> set[int]:
+        hosted = needed_nodes(self.graph, nodes, yolo_nodes(self.graph))
+        if IMAGE in hosted:
+            raise UserError(
+                "a layer after the first reads the image, which a BM model's head cannot; remove that route"
+            )
+        return {source for index in hosted for source in sources(self.graph, index) if source in nodes}
+
+
+def find_cut(graph: Graph, cut: str = CUTS[0]) -> Cut:
+    """``backbone`` gives the engine the feature extractor, and ``neck`` all but each scale's last convolutions."""
+    if cut not in CUTS:
+        raise UserError(f"the cut must be {' or '.join(CUTS)}, not {cut[:40]!r}")
+    cutter, detections = _Cutter(graph), yolo_nodes(graph)
+    kept_back = set(detections).union(*map(cutter.origins, detections))
+    if cut == "neck":
+        end, reason = len(graph.nodes), "each scale's last convolution needs float precision"
+    else:
+        end = cutter.neck_start()
+        reason = f"layer {end} ends the feature extractor"
+    nodes, obstacle = cutter.wire([index for index in range(end) if index not in kept_back])
+    if not nodes:
+        obstacle = obstacle or "layer 0 is the detection head"
+        raise UserError(f"{obstacle}, so none of this network can run on the engine; use it as a float network")
+    outputs = cutter.read_by_host(nodes)
+    # The host upsamples what it reads itself, as that is a quarter of the download. Unread nodes go too.
+    for node in reversed(list(nodes)):
+        read = any(source.node == node for wired in nodes.values() for source in wired.sources)
+        if not read and (node not in outputs or isinstance(nodes[node].layer, UpsampleLayer)):
+            del nodes[node]
+            outputs = cutter.read_by_host(nodes)
+    return Cut(nodes, tuple(sorted(outputs)), obstacle or reason)

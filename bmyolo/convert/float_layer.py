@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.backbone import BMLayer
 from ref_model.graph import ConvParameters, Floats
+from ref_model.layers import BMLayer
 
 from ..kernels import neuron, winners
 from .rounding import round_layer, with_bias, with_shifts

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from ref_model.backbone import BMLayer
 from ref_model.fast.kernel import encode
 from ref_model.fast.threads import in_threads
 from ref_model.graph import Floats, Network
 from ref_model.host.floating import FloatRunner, unit_range
+from ref_model.layers import BMLayer
 from ref_model.shapes import IMAGE
 
 from ..kernels.pooling import pool, unpool

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from ref_model.backbone import CLASSIC, COLOURS, BMLayer
+from ref_model.backbone import COLOURS
 from ref_model.graph import Floats
+from ref_model.layers import CLASSIC, BMLayer
 
 from .float_layer import FloatLayer
 from .windows import BATCH_WINDOWS, WindowSampler, damped

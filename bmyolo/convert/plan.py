@@ -9,8 +9,9 @@ import numpy as np
 
 from hw.compiler import compile_program
 from hw.config import EngineConfig
-from ref_model.backbone import CLASSIC, Backbone, BMLayer
+from ref_model.backbone import Backbone
 from ref_model.graph import Graph
+from ref_model.layers import CLASSIC, BMLayer
 from ref_model.shapes import node_shapes, weight_shapes
 from ref_model.support.errors import UserError
 

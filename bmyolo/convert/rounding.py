@@ -6,7 +6,6 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from ref_model.backbone import BMLayer, group_length
 from ref_model.codes import (
     ACCUMULATOR_BITS,
     EXP_TABLE,
@@ -20,6 +19,7 @@ from ref_model.codes import (
     value,
 )
 from ref_model.graph import Floats
+from ref_model.layers import BMLayer, group_length
 
 SLOPE = 2 ** (-LEAK / STEPS)  # the engine's leaky slope
 

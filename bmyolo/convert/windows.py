@@ -5,13 +5,13 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.backbone import BMLayer
 from ref_model.codes import Codes, value
 from ref_model.fast.jit import compiled
 from ref_model.fast.kernel import window_sums
 from ref_model.fast.threads import in_threads, shares
 from ref_model.fixed import frame_codes, is_frame
 from ref_model.graph import Floats
+from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 
 BATCH_WINDOWS = 4096

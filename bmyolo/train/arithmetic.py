@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ref_model.backbone import CLASSIC, BMLayer, group_length
 from ref_model.codes import MANTISSA_BITS, MAX_CODE, STEPS, TERM_SCALE, Codes, value
 from ref_model.fast import kernel
 from ref_model.fast.threads import in_threads
 from ref_model.graph import Floats
+from ref_model.layers import CLASSIC, BMLayer, group_length
 
 from ..kernels import neuron, winners
 

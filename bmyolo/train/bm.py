@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ref_model.backbone import CLASSIC, BMLayer
 from ref_model.codes import ACCUMULATOR_BITS, PIXEL_CODE, PIXEL_EXCESS, SHIFT_RANGE, STEPS, value
+from ref_model.layers import CLASSIC, BMLayer
 
 from .arithmetic import (
     CEILING,

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from hw.config import engine_for
-from ref_model.backbone import CLASSIC
 from ref_model.darknet import read_graph
 from ref_model.fast.threads import in_threads_with_progress
 from ref_model.formats.names import name_key, read_names
 from ref_model.graph import Network
+from ref_model.layers import CLASSIC
 from ref_model.model import Model
 from ref_model.shapes import weight_shapes
 from ref_model.support.errors import UserError

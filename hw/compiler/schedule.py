@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from boards.ddr3 import WORD_BYTES
-from ref_model.backbone import COLOURS, BMLayer
+from ref_model.backbone import COLOURS
+from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 
 from ..config import WORD_CHANNELS, EngineConfig

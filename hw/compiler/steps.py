@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boards.ddr3 import WORD_BYTES
-from ref_model.backbone import COLOURS, BMLayer
+from ref_model.backbone import COLOURS
 from ref_model.codes import ACCUMULATOR_BITS, SHIFT_RANGE
+from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 
 from ..config import EngineConfig

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ref_model.backbone import BMLayer
+from ref_model.layers import BMLayer
 from ref_model.support.errors import LimitError
 from ref_model.support.integers import ceil_div
 

@@ -7,14 +7,16 @@ So the signed maximum finds a group's largest positive term, and the unsigned ma
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, wraps
-from typing import Any
+from functools import cache, lru_cache, wraps
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backbone import Backbone, BMLayer, Frame, Maps
+from .. import fixed
+from ..activations import attenuations
+from ..backbone import Backbone, Frame, Maps
 from ..codes import (
     ACCUMULATOR_BITS,
     EXP_TABLE,
@@ -26,7 +28,8 @@ from ..codes import (
     Codes,
     requantise,
 )
-from ..fixed import frame_codes, is_frame, node_maps
+from ..fixed import frame_codes, is_frame
+from ..layers import BMLayer, Layer, padding
 from ..support.integers import ceil_div
 from . import simd
 from .group_loop import PIXELS, group_loop
@@ -44,6 +47,7 @@ _HALF_STEPS = tuple(np.ceil((2 ** ((np.arange(STEPS) + 0.5) / STEPS) - 1) * 2**F
 
 _exp = simd.word_table(EXP_TABLE.tolist())
 
+Result = TypeVar("Result")
 Batches = Iterator[tuple[slice, NDArray[np.int32]]]  # runs of pixels, with their sums padded on both axes
 
 
@@ -159,26 +163,39 @@ def encode(values: NDArray[np.float32], unit_level: int = 0) -> Codes:
 
 
 @cache
-def _code_table(leaky: bool) -> Codes:
-    """``requantise`` for every shift and key."""
+def _keyed_sums() -> NDArray[np.int64]:
+    """A sum for each key."""
     mantissas = np.arange(2**MANTISSA_BITS, 2 ** (MANTISSA_BITS + 1))
     magnitudes = (mantissas << np.arange(ACCUMULATOR_BITS)[:, None] >> MANTISSA_BITS).ravel()
-    sums = np.concatenate([magnitudes, -magnitudes])
-    table = np.zeros((len(SHIFT_RANGE), _KEYS), np.int8)
-    table[:, [_key(total) for total in sums.tolist()]] = requantise(sums, np.array(SHIFT_RANGE)[:, None], leaky)
-    return table.ravel()
+    sums = np.zeros(_KEYS, np.int64)
+    for total in (*magnitudes.tolist(), *(-magnitudes).tolist()):
+        sums[_key(total)] = total
+    return sums
 
 
-def _once_a_layer(function: Callable[[BMLayer], NDArray]) -> Callable[[BMLayer], NDArray]:
-    results: WeakKeyDictionary[BMLayer, NDArray] = WeakKeyDictionary()
+@lru_cache(2**12)
+def _code_row(activation: str, shift: int, knee: int) -> Codes:
+    """``requantise`` for every key."""
+    return requantise(_keyed_sums(), shift, attenuations(activation), knee)
+
+
+def _once_a_layer(function: Callable[[BMLayer], Result]) -> Callable[[BMLayer], Result]:
+    results: WeakKeyDictionary[BMLayer, Result] = WeakKeyDictionary()
 
     @wraps(function)
-    def remembered(layer: BMLayer) -> NDArray:
+    def remembered(layer: BMLayer) -> Result:
         if layer not in results:
             results[layer] = function(layer)
         return results[layer]
 
     return remembered
+
+
+@_once_a_layer
+def _code_table(layer: BMLayer) -> tuple[NDArray[np.intp], Codes]:
+    """Where each filter's row starts, and the rows. Filters of one shift and knee share a row."""
+    settings, rows = np.unique(np.stack([layer.shift, layer.knees], axis=1), axis=0, return_inverse=True)
+    return rows.ravel() * _KEYS, np.concatenate([_code_row(layer.activation, *each) for each in settings.tolist()])
 
 
 @_once_a_layer
@@ -230,16 +247,16 @@ def _windows_in(shape: tuple[int, ...], layer: BMLayer) -> tuple[NDArray[np.uint
 
 def _map_batches(codes: Codes, layer: BMLayer) -> Batches:
     height, width, channels = codes.shape
-    pad = layer.size // 2
-    pitch = (width + 2 * pad) * channels
-    source = np.zeros((height + 2 * pad) * pitch, np.uint32)
+    pad, _ = padding(layer.size)
+    pitch = (width + layer.size - 1) * channels
+    source = np.zeros((height + layer.size - 1) * pitch, np.uint32)
     _fourfold_bytes(np.array(codes, np.int8, order="C").reshape(height, -1), source[pad * (pitch + channels) :], pitch)
     return _batches(source, *_windows_in(codes.shape, layer), layer)
 
 
 def _frame_batches(frame: Frame, layer: BMLayer) -> Batches:
     """A first layer has too few filters to fill the lanes, but at G = 1 its terms can be looked up."""
-    pad = (layer.size // 2,) * 2
+    pad = padding(layer.size)
     source, terms = np.pad(frame, (pad, pad, (0, 0))).ravel(), _pixel_terms(layer)
     corners, offsets = _windows_in(frame.shape, layer)
     for pixels, sums in _empty_batches(corners.size, len(terms) * FEW_LANES):
@@ -260,12 +277,11 @@ def _joined(batches: Batches, shape: tuple[int, ...]) -> NDArray[np.int32]:
 
 def _requantised(batches: Batches, shape: tuple[int, ...], layer: BMLayer) -> Codes:
     bias = layer.bias.astype(np.int32)
-    rows = (layer.shift.astype(np.int32) - SHIFT_RANGE[0]) * _KEYS
-    if bias.shape != (layer.filters,) or rows.shape != bias.shape or not np.isin(layer.shift, SHIFT_RANGE).all():
+    if bias.shape != (layer.filters,) or layer.shift.shape != bias.shape or not np.isin(layer.shift, SHIFT_RANGE).all():
         raise ValueError(f"the layer needs {layer.filters} biases, and as many shifts in {SHIFT_RANGE}")
     codes = np.empty(shape, np.int8).reshape(-1, shape[-1])
     for pixels, sums in batches:
-        _look_up_codes(sums, bias, rows, _code_table(layer.leaky), codes[pixels])
+        _look_up_codes(sums, bias, *_code_table(layer), codes[pixels])
     return codes.reshape(shape)
 
 
@@ -285,8 +301,10 @@ def window_sums(windows: Codes, layer: BMLayer) -> NDArray[np.int32]:
     return _joined(_batches(source, corners, offsets, layer), (pixels, layer.filters))
 
 
-def run_layer(inputs: NDArray, layer: BMLayer) -> Codes:
+def run_layer(inputs: NDArray, layer: Layer) -> Codes:
     """``fixed.run_layer``."""
+    if not isinstance(layer, BMLayer):
+        return fixed.run_layer(inputs, layer)
     if not is_frame(inputs):
         batches = _map_batches(inputs, layer)
     elif layer.group == 1:
@@ -298,4 +316,4 @@ def run_layer(inputs: NDArray, layer: BMLayer) -> Codes:
 
 def run_backbone(backbone: Backbone, frame: Frame) -> Maps:
     """Every node's map."""
-    return dict(enumerate(node_maps(backbone.layers, np.asarray(frame, np.uint8), run_layer)))
+    return fixed.run_backbone(backbone, frame, run_layer)

@@ -12,9 +12,10 @@ from hw.config import EngineConfig
 from hw.estimates.timing import estimate
 from hw.instructions import Instruction
 from hw.program import Program
-from ref_model.backbone import CLASSIC, Backbone, Frame, Maps
+from ref_model.backbone import Backbone, Frame, Maps
 from ref_model.codes import ACCUMULATOR_BITS, MAX_CODE, SHIFT_RANGE
 from ref_model.fixed import run_backbone
+from ref_model.layers import CLASSIC
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 from ref_model.support.errors import UserError
 

@@ -10,7 +10,8 @@ from hw.compiler import compile_program
 from hw.config import SMALLEST, EngineConfig, engine_for
 from hw.estimates.timing import estimate
 from hw.instructions import Load, Run, Store, byte_codes, code_bytes
-from ref_model.backbone import CLASSIC, Backbone, BMLayer
+from ref_model.backbone import Backbone
+from ref_model.layers import CLASSIC, BMLayer
 from ref_model.seeded import seeded_backbone
 from ref_model.support.errors import UserError
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ref_model import codes, fixed
-from ref_model.backbone import CLASSIC, BMLayer
+from ref_model.layers import CLASSIC, BMLayer
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 
 UNIT = 2**-4.75  # accumulator units in one unit of a product

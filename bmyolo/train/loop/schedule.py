@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from ref_model.backbone import CLASSIC
+from ref_model.layers import CLASSIC
 
 from ..arithmetic import MAX_P
 from ..net import Net

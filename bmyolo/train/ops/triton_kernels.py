@@ -9,8 +9,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn import functional as F
 
-from ref_model.backbone import group_length
 from ref_model.codes import LOWEST_LEVEL, MAX_CODE, STEPS
+from ref_model.layers import group_length
 
 _PIXELS = 64  # fewer than a block has threads, which makes Triton load them straight into registers
 _HALVES_UP = 1 + 2e-6  # the exp table rounds its one tie, 0.5, upward

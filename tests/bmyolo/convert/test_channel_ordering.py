@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bmyolo.convert import channel_order
-from ref_model.backbone import CLASSIC
+from ref_model.layers import CLASSIC
 
 
 def families(count, size):

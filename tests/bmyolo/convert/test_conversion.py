@@ -9,11 +9,11 @@ from bmyolo.convert.cut import find_cut
 from bmyolo.convert.plan import MAP_BYTES, make_plan
 from bmyolo.datasets.scoring import score_model
 from bmyolo.images import fit_image, list_images
-from ref_model.backbone import CLASSIC
 from ref_model.darknet import load_darknet, read_graph
 from ref_model.fast import kernel
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import Head
+from ref_model.layers import CLASSIC
 from ref_model.model_file import check_model
 from ref_model.shapes import IMAGE
 from ref_model.support.errors import UserError

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from bmyolo.convert import round_layer, with_shifts
-from ref_model.backbone import CLASSIC, Backbone
+from ref_model.backbone import Backbone
 from ref_model.codes import MAX_CODE, encode, requantise, value
 from ref_model.fast.kernel import window_sums
+from ref_model.layers import CLASSIC
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ from bmyolo.train.bm import GREY_LEVEL, BMConv2d
 from bmyolo.train.ops.folded_conv import FoldedConv2d
 from bmyolo.train.ops.pooling import max_pool
 from ref_model import fixed
-from ref_model.backbone import CLASSIC, Backbone
+from ref_model.backbone import Backbone
 from ref_model.codes import encode, requantise, value
+from ref_model.layers import CLASSIC
 from ref_model.seeded import seeded_frame
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA"))]

@@ -12,11 +12,11 @@ from bmyolo.train.surgery.initialisation import reshape_model
 from bmyolo.train.surgery.weight_rounding import round_weights
 from ref_model import fixed
 from ref_model.architectures import built_in_graph
-from ref_model.backbone import CLASSIC
 from ref_model.darknet import load_darknet, read_graph
 from ref_model.graph import Network
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import Head, map_values
+from ref_model.layers import CLASSIC
 from ref_model.model import Model
 from ref_model.seeded import seeded_frame
 from ref_model.shapes import IMAGE, yolo_nodes

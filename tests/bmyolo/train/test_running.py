@@ -24,7 +24,7 @@ from bmyolo.train.job import prepare
 from bmyolo.train.net import Net
 from bmyolo.train.recipe import Recipe
 from bmyolo.train.validation import score_net
-from ref_model.backbone import CLASSIC
+from ref_model.layers import CLASSIC
 from ref_model.model_file import load_model
 from ref_model.support import progress
 from tests.board_files import small_board

@@ -3,8 +3,8 @@
 import pytest
 
 from hw.config import SMALLEST, engine_for
-from ref_model.backbone import CLASSIC
 from ref_model.fast.kernel import run_backbone
+from ref_model.layers import CLASSIC
 from ref_model.seeded import LayerShape
 from sim.engine.jobs import simulate
 from sim.engine.random_cases import chosen_case, large_cases, mismatches

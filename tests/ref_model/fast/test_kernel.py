@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ref_model import fixed
-from ref_model.backbone import CLASSIC, BMLayer
 from ref_model.codes import MAX_CODE, SHIFT_RANGE, encode, requantise
 from ref_model.fast import kernel
+from ref_model.layers import CLASSIC, BMLayer
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 
 ALL_CODES = np.arange(-MAX_CODE, MAX_CODE + 1, dtype=np.int8)

@@ -16,8 +16,8 @@ import torch
 from bmyolo.kernels import winners
 from bmyolo.train import arithmetic
 from bmyolo.train.arithmetic import SUM_UNIT, UNIT, UNIT_LEVEL, round_to_codes, to_codes
-from ref_model.backbone import CLASSIC, group_length
 from ref_model.codes import value
+from ref_model.layers import CLASSIC, group_length
 
 pytestmark = [pytest.mark.long, pytest.mark.skipif(platform.system() != "Linux", reason="Triton is for Linux only")]
 

@@ -1,8 +1,8 @@
 from hw.engine.compute.array import Flags
 from hw.instructions import GROUP_OFFSET, TILE_GAP
-from ref_model.backbone import BMLayer
 from ref_model.codes import ACCUMULATOR_BITS
 from ref_model.fixed import group_sums
+from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 from tests.block_bench import bench, join, join_codes
 from tests.hw.engine.blocks import CONFIG, run_benches

@@ -10,9 +10,9 @@ from hw.engine.compute.cells import Cells
 from hw.engine.compute.unit import FAMILIES, Control, Unit
 from hw.engine.layouts import Operand
 from hw.instructions import CODE_BITS, GROUP_OFFSET, TILE_GAP, code_bytes
-from ref_model.backbone import BMLayer
 from ref_model.codes import ACCUMULATOR_BITS, EXP_TABLE, MAX_CODE
 from ref_model.fixed import group_sums
+from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 from sim.toolchain.formal import Claim, Verdict
 from tests.block_bench import bench, join
