@@ -14,7 +14,7 @@ from .formats.cfg import Cfg, read_cfg
 from .formats.file_kinds import DARKNET_WEIGHTS, check_file_kind
 from .formats.names import COCO_NAMES, default_names, read_names
 from .formats.stock_weights import PUBLISHED_MASK, STOCK_FLOATS, STOCK_MASK, is_close
-from .graph import Conv, ConvParameters, Floats, Graph, Network
+from .graph import Conv, ConvParameters, Floats, Graph, Network, Yolo
 from .model import Model
 from .shapes import class_count, weight_shapes, yolo_nodes
 from .support.errors import UserError
@@ -118,7 +118,7 @@ def _parameters_by_kind(graph: Graph, layers: dict[int, Floats]) -> list[Floats]
 def _with_stock_mask(graph: Graph, weights: Path) -> Graph:
     """The stock weights were trained with anchors 1 to 3 at the fine scale. Darknet's own cfg halves their AP."""
     index, fine = list(yolo_nodes(graph).items())[-1]
-    if fine.mask != PUBLISHED_MASK or len(fine.anchors) <= max(STOCK_MASK):
+    if not isinstance(fine, Yolo) or fine.mask != PUBLISHED_MASK or len(fine.anchors) <= max(STOCK_MASK):
         return graph
     log.info("%s: the stock YOLOv3-tiny weights; using mask 1,2,3, which they were trained with, not 0,1,2", weights)
     return replace(graph, nodes=(*graph.nodes[:index], replace(fine, mask=STOCK_MASK), *graph.nodes[index + 1 :]))

@@ -3,14 +3,31 @@
 import math
 from collections.abc import Callable, Collection
 
+from .activations import ACTIVATIONS
 from .backbone import COLOURS
-from .graph import Conv, Graph, MaxPool, Node, Route, Shortcut, Upsample, Yolo
+from .graph import (
+    AnchorFreeYolo,
+    Attention,
+    Conv,
+    Graph,
+    GroupedConv,
+    MaxPool,
+    Node,
+    Operator,
+    Route,
+    Scale,
+    Shape,
+    Shortcut,
+    Upsample,
+    Yolo,
+)
+from .operators import operator_shape
 from .support.errors import UserError
 from .support.integers import ceil_div
 
 IMAGE = -1  # the node that stands for the input
 BOX_FIELDS = 5  # x, y, width, height and objectness come before an anchor's classes
-ACTIVATIONS = ("leaky", "relu", "linear")
+BOX_SIDES = 4
 
 INPUT_MULTIPLE = 32
 MAX_INPUT_SIDE = 4096
@@ -19,19 +36,17 @@ MAX_WINDOW_SIDE = 31
 MAX_PARAMETERS = 250_000_000
 MAX_MAP_VALUES = 1_000_000_000  # in all of a frame's maps together
 
-Shape = tuple[int, int, int]  # (height, width, channels)
-
 
 def sources(graph: Graph, index: int) -> tuple[int, ...]:
     """The nodes that node ``index`` reads."""
     node = graph.nodes[index]
-    if isinstance(node, Route):
+    if isinstance(node, Route | Operator):
         return node.sources
     return (index - 1, node.source) if isinstance(node, Shortcut) else (index - 1,)
 
 
-def yolo_nodes(graph: Graph) -> dict[int, Yolo]:
-    return {index: node for index, node in enumerate(graph.nodes) if isinstance(node, Yolo)}
+def yolo_nodes(graph: Graph) -> dict[int, Scale]:
+    return {index: node for index, node in enumerate(graph.nodes) if isinstance(node, Scale)}
 
 
 def class_count(graph: Graph) -> int:
@@ -47,10 +62,10 @@ def needed_nodes(graph: Graph, inputs: Collection[int], outputs: Collection[int]
     return sorted(needed.difference(inputs))
 
 
-def _shape(node: Node, inputs: list[Shape]) -> Shape:
+def output_shape(node: Node, inputs: list[Shape]) -> Shape:
     height, width, channels = inputs[0]
     match node:
-        case Conv():
+        case Conv() | GroupedConv():
             return ceil_div(height, node.stride), ceil_div(width, node.stride), node.filters
         case MaxPool():
             return ceil_div(height, node.stride), ceil_div(width, node.stride), channels
@@ -58,6 +73,12 @@ def _shape(node: Node, inputs: list[Shape]) -> Shape:
             return height * node.stride, width * node.stride, channels
         case Route():
             return height, width, sum(shape[2] for shape in inputs) // node.groups
+        case Attention():
+            return height, width, channels - 2 * node.heads * node.key_size
+        case Operator():
+            shape = operator_shape(node, inputs)
+            assert shape is not None, "check_graph refuses this node"
+            return shape
     return inputs[0]
 
 
@@ -65,17 +86,21 @@ def node_shapes(graph: Graph) -> dict[int, Shape]:
     """Every node's shape at the graph's input size, ``IMAGE`` included."""
     shapes = {IMAGE: (graph.height, graph.width, COLOURS)}
     for index, node in enumerate(graph.nodes):
-        shapes[index] = _shape(node, [shapes[source] for source in sources(graph, index)])
+        shapes[index] = output_shape(node, [shapes[source] for source in sources(graph, index)])
     return shapes
+
+
+def _weight_shape(node: Conv | GroupedConv, channels: int) -> tuple[int, int, int, int]:
+    return node.filters, channels // node.groups if isinstance(node, GroupedConv) else channels, node.size, node.size
 
 
 def weight_shapes(graph: Graph) -> dict[int, tuple[int, int, int, int]]:
     """Every convolution's (filters, channels, size, size)."""
     shapes = node_shapes(graph)
     return {
-        index: (node.filters, shapes[index - 1][2], node.size, node.size)
+        index: _weight_shape(node, shapes[index - 1][2])
         for index, node in enumerate(graph.nodes)
-        if isinstance(node, Conv)
+        if isinstance(node, Conv | GroupedConv)
     }
 
 
@@ -84,8 +109,6 @@ def _text(shapes: list[Shape]) -> str:
 
 
 def _yolo_fault(node: Yolo, channels: int) -> str | None:
-    if node.classes < 1:
-        return f"classes={node.classes}; it must be at least 1"
     if not all(0 < side < math.inf for anchor in node.anchors for side in anchor):
         return "an anchor's side is not a positive number; correct the anchors"
     if not node.mask or not all(0 <= anchor < len(node.anchors) for anchor in node.mask):
@@ -100,17 +123,38 @@ def _yolo_fault(node: Yolo, channels: int) -> str | None:
     return None
 
 
-def _node_fault(node: Node, inputs: list[Shape]) -> str | None:
-    if isinstance(node, Conv | MaxPool | Upsample) and not 1 <= node.stride <= INPUT_MULTIPLE:
+def _attention_fault(node: Attention, shape: Shape) -> str | None:
+    height, width, channels = shape
+    if (
+        min(node.heads, node.key_size, node.areas) < 1
+        or channels % node.heads
+        or channels <= 2 * node.heads * node.key_size
+    ):
+        return f"{channels} channels do not hold {node.heads} heads with keys of {node.key_size}, in {node.areas} areas"
+    if height * width % node.areas:
+        return f"attention cannot divide {width}x{height} cells into {node.areas} areas; use another input size"
+    return None
+
+
+def _values(node: Node, shape: Shape) -> int:
+    """How many a node writes. Attention also weighs each cell against every other one of its area."""
+    pairs = node.heads * (shape[0] * shape[1]) ** 2 // node.areas if isinstance(node, Attention) else 0
+    return math.prod(shape) + pairs
+
+
+def node_fault(node: Node, inputs: list[Shape]) -> str | None:
+    """Why a node is invalid, or cannot read maps of these shapes."""
+    channels = inputs[0][2]
+    if isinstance(node, Conv | GroupedConv | MaxPool | Upsample) and not 1 <= node.stride <= INPUT_MULTIPLE:
         return f"stride={node.stride}; it must be in 1..{INPUT_MULTIPLE}"
-    if isinstance(node, Conv | MaxPool) and not 1 <= node.size <= MAX_WINDOW_SIDE:
+    if isinstance(node, Conv | GroupedConv | MaxPool) and not 1 <= node.size <= MAX_WINDOW_SIDE:
         return f"size={node.size}; it must be in 1..{MAX_WINDOW_SIDE}"
     match node:
-        case Conv() if node.filters < 1:
+        case Conv() | GroupedConv() if node.filters < 1:
             return f"filters={node.filters}; it must be at least 1"
-        case Conv() if node.size % 2 == 0:
-            return f"size={node.size} is not implemented; use an odd size"
-        case Conv() if node.activation not in ACTIVATIONS:
+        case GroupedConv() if node.groups < 1 or channels % node.groups or node.filters % node.groups:
+            return f"{channels} channels and {node.filters} filters do not divide into {node.groups} groups"
+        case Conv() | GroupedConv() if node.activation not in ACTIVATIONS:
             return f"activation={node.activation[:40]} is not implemented; use a network with {', '.join(ACTIVATIONS)}"
         case Route() if len({shape[:2] for shape in inputs}) != 1:
             return f"it joins maps of different sizes, {_text(inputs)}; correct its layers or the input size"
@@ -118,8 +162,16 @@ def _node_fault(node: Node, inputs: list[Shape]) -> str | None:
             return f"{_text(inputs)} has no part {node.group_id} of {node.groups}; correct groups and group_id"
         case Shortcut() if inputs[0] != inputs[1]:
             return f"it adds maps of different shapes, {_text(inputs)}; only equal ones are implemented"
+        case Attention():
+            return _attention_fault(node, inputs[0])
+        case Operator() if operator_shape(node, inputs) is None:
+            return f"operator {node.kind[:40]!r} is not implemented with its settings, on {_text(inputs[:2])}"
+        case Yolo() | AnchorFreeYolo() if node.classes < 1:
+            return f"classes={node.classes}; it must be at least 1"
         case Yolo():
-            return _yolo_fault(node, inputs[0][2])
+            return _yolo_fault(node, channels)
+        case AnchorFreeYolo() if node.bins < 1 or channels != BOX_SIDES * node.bins + node.classes:
+            return f"{channels} channels are not {node.bins} bins for each side of a box and {node.classes} classes"
     return None
 
 
@@ -149,15 +201,15 @@ def check_graph(graph: Graph, place: Callable[[int], str]) -> None:
         if any(source in yolos for source in read):
             raise UserError(f"{place(index)}: it reads a [yolo] layer's output; route round that layer")
         inputs = [shapes[source] for source in read]
-        if fault := _node_fault(node, inputs):
+        if fault := node_fault(node, inputs):
             raise UserError(f"{place(index)}: {fault}")
-        if isinstance(node, Yolo) and node.classes != class_count(graph):
+        if isinstance(node, Scale) and node.classes != class_count(graph):
             raise UserError(
                 f"{place(index)}: classes={node.classes}, but the first [yolo] has {class_count(graph)}; use one"
             )
-        shapes[index] = _shape(node, inputs)
-        values += math.prod(shapes[index])
-        parameters += node.filters * inputs[0][2] * node.size**2 if isinstance(node, Conv) else 0
+        shapes[index] = output_shape(node, inputs)
+        values += _values(node, shapes[index])
+        parameters += math.prod(_weight_shape(node, inputs[0][2])) if isinstance(node, Conv | GroupedConv) else 0
         if parameters > MAX_PARAMETERS:
             raise UserError(
                 f"{place(index)}: {parameters:,} weights by here, past the limit of {MAX_PARAMETERS:,}; "

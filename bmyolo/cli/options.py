@@ -45,7 +45,10 @@ def add_model_options(parser: argparse.ArgumentParser, darknet: bool = True) -> 
 
 def add_board_option(parser: argparse._ActionsContainer, purpose: str) -> None:
     parser.add_argument(
-        "--board", default=BOARD, metavar="NAME|FILE.py", help=f"{purpose}: a name or a board file (default: {BOARD})"
+        "--board",
+        default=BOARD,
+        metavar="NAME|FILE.py",
+        help=f"{purpose}: a name or a board file, with :exact after it for a --group 1 build (default: {BOARD})",
     )
 
 

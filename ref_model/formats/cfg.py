@@ -134,6 +134,8 @@ def _sections(text: str, origin: str) -> list[_Section]:
 
 def _conv(section: _Section, index: int) -> Conv:
     size, stride = section.take("size", _integer, 1), section.take("stride", _integer, 1)
+    if size % 2 == 0:  # Darknet pads an even window otherwise than a ``Conv`` does
+        raise section.error(section.line, f"size={size} is not implemented; use an odd size")
     padding = section.take("padding", _integer, 0)
     if not section.take("pad", _integer, 0) and padding != size // 2:
         raise section.error(section.line, f"size={size} with padding {padding} is not implemented; only pad=1 is")
@@ -141,11 +143,12 @@ def _conv(section: _Section, index: int) -> Conv:
     section.require(bin_output=0, sway=0, rotate=0, stretch=0, stretch_sway=0, coordconv=0)
     # Cross-iteration batch norm gathers its statistics differently, but stores and applies them alike.
     batch_norms = [section.take(key, _integer, 0) for key in ("batch_normalize", "cbn")]
+    activation = section.take("activation", str, "logistic")
     return Conv(
         filters=section.take("filters", _integer),
         size=size,
         stride=stride,
-        activation=section.take("activation", str, "logistic"),
+        activation="silu" if activation == "swish" else activation,
         batch_norm=any(batch_norms),
     )
 

@@ -1,24 +1,34 @@
 """Any slice of a float network, run by ONNX Runtime."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
+from ..activations import LEAKY_SLOPE
 from ..backbone import Frame
 from ..formats import onnx_format
-from ..graph import Conv, Floats, MaxPool, Network, Route, Shortcut, Upsample
+from ..graph import Attention, Conv, Floats, GroupedConv, MaxPool, Network, Operator, Route, Shortcut, Upsample
+from ..operators import POINTWISE
 from ..shapes import IMAGE, needed_nodes, node_shapes, sources, yolo_nodes
 from ..support.cores import thread_limit
 
-LEAKY_SLOPE = 0.1
 _LOG_ERRORS_ONLY = 3  # in ONNX Runtime's levels
 
 
 def unit_range(frame: Frame) -> Floats:
     """Pixels as a float network takes them."""
     return np.divide(frame, 255, dtype=np.float32)
+
+
+def _window(size: int, stride: int, before: int, after: int) -> dict[str, list[int]]:
+    return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [before, before, after, after]}
+
+
+def _centred_window(size: int, stride: int) -> dict[str, list[int]]:
+    return _window(size, stride, (size - 1) // 2, size // 2)
 
 
 class _OnnxBuilder:
@@ -42,18 +52,18 @@ class _OnnxBuilder:
 
     def node(self, index: int, inputs: list[str]) -> str:
         match node := self.network.graph.nodes[index]:
-            case Conv():
+            case Conv() | GroupedConv():
                 parameters = self.network.parameters[index]
                 constants = [self.constant(values, np.float32) for values in (parameters.weights, parameters.bias)]
-                sums = self.apply("Conv", *inputs, *constants, strides=[node.stride] * 2, pads=[node.size // 2] * 4)
-                if node.activation == "leaky":
-                    return self.apply("LeakyRelu", sums, alpha=LEAKY_SLOPE)
-                return self.apply("Relu", sums) if node.activation == "relu" else sums
+                groups = node.groups if isinstance(node, GroupedConv) else 1
+                sums = self.apply("Conv", *inputs, *constants, group=groups, **_centred_window(node.size, node.stride))
+                return self._activation(node.activation, sums)
             case MaxPool():
-                pads = [(node.size - 1) // 2] * 2 + [node.size // 2] * 2
-                return self.apply(
-                    "MaxPool", *inputs, kernel_shape=[node.size] * 2, strides=[node.stride] * 2, pads=pads
-                )
+                return self.apply("MaxPool", *inputs, **_centred_window(node.size, node.stride))
+            case Attention():
+                return self._attention(node, inputs[0], self.channels[index] // node.heads)
+            case Operator():
+                return self._operator(node, inputs)
             case Upsample():
                 scales = self.constant([1, 1, node.stride, node.stride], np.float32)
                 rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -65,12 +75,70 @@ class _OnnxBuilder:
                 return self.apply("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
         return inputs[0]
 
+    def _activation(self, name: str, sums: str) -> str:
+        match name:
+            case "linear":
+                return sums
+            case "relu":
+                return self.apply("Relu", sums)
+            case "leaky":
+                return self.apply("LeakyRelu", sums, alpha=LEAKY_SLOPE)
+            case "hardswish":
+                return self.apply("HardSwish", sums)
+            case "silu":
+                return self.apply("Mul", sums, self.apply("Sigmoid", sums))
+            case "mish":
+                return self.apply("Mul", sums, self.apply("Tanh", self.apply("Softplus", sums)))
+        raise ValueError(f"no activation is called {name!r}")
+
+    def _attention(self, node: Attention, source: str, value_size: int) -> str:
+        head_size = 2 * node.key_size + value_size
+        heads = self.apply("Reshape", source, self.constant([node.heads, head_size, node.areas, -1], np.int64))
+        heads = self.apply("Transpose", heads, perm=[0, 2, 1, 3])  # (heads, areas, channels, cells)
+        edges = (0, node.key_size, 2 * node.key_size, head_size)
+        queries, keys, values = (self._slice(heads, start, end, axis=2) for start, end in pairwise(edges))
+        queries = self.apply("Mul", queries, self.constant(node.key_size**-0.5, np.float32))
+        logits = self.apply("MatMul", self.apply("Transpose", queries, perm=[0, 1, 3, 2]), keys)
+        weights = self.apply("Transpose", self.apply("Softmax", logits, axis=3), perm=[0, 1, 3, 2])
+        mixed = self.apply("Transpose", self.apply("MatMul", values, weights), perm=[0, 2, 1, 3])
+        front = self.constant([1, node.heads * value_size], np.int64)
+        return self.apply("Reshape", mixed, self.apply("Concat", front, self.apply("Shape", source, start=2), axis=0))
+
+    def _operator(self, node: Operator, inputs: list[str]) -> str:
+        kind, whole = node.kind, [int(number) for number in node.settings]
+        match kind:
+            case "Clip":
+                return self.apply(kind, *inputs, *(self.constant(limit, np.float32) for limit in node.settings))
+            case "Gather":
+                return self.apply(kind, *inputs, self.constant(whole, np.int64), axis=1)
+            case "Pad":
+                before, after = whole
+                return self.apply(kind, *inputs, self.constant([0, 0, before, before, 0, 0, after, after], np.int64))
+            case "Resize":
+                factor, aligns_corners = whole
+                scales = self.constant([1, 1, factor, factor], np.float32)
+                grid = "align_corners" if aligns_corners else "half_pixel"
+                return self.apply(kind, *inputs, "", scales, mode="linear", coordinate_transformation_mode=grid)
+            case "DepthToSpace":
+                return self.apply(kind, *inputs, blocksize=whole[0], mode="CRD")
+            case "AveragePool":
+                return self.apply(kind, *inputs, **_window(*whole[:-1]), count_include_pad=whole[-1])
+            case "MaxPool":
+                return self.apply(kind, *inputs, **_window(*whole[:-1]))
+            case "ReduceMean" | "ReduceMax":
+                return self.apply(kind, *inputs, axes=[1])
+            case "Softmax":
+                return self.apply(kind, *inputs, axis=1)
+        return self.apply(kind, *inputs, **dict(zip(POINTWISE.get(kind, ()), map(float, node.settings), strict=True)))
+
+    def _slice(self, name: str, start: int, end: int, axis: int) -> str:
+        return self.apply("Slice", name, *(self.constant([value], np.int64) for value in (start, end, axis)))
+
     def _part(self, route: Route, source: int, name: str) -> str:
         if route.groups == 1:
             return name
         length = self.channels[source] // route.groups
-        start_end_axis = (route.group_id * length, (route.group_id + 1) * length, 1)
-        return self.apply("Slice", name, *(self.constant([value], np.int64) for value in start_end_axis))
+        return self._slice(name, route.group_id * length, (route.group_id + 1) * length, axis=1)
 
     def port(self, name: str, node: int) -> bytes:
         return onnx_format.port(name, [1, None, None, self.channels[node]])

@@ -67,7 +67,7 @@ def test_a_file_as_people_save_it_gives_the_clean_graph(form, tmp_path):
             for key in ("dontload", "dontloadscales", "numload", "coordconv", "sway", "rotate", "stretch", "xnor")
         ),
         ("[maxpool]", "[maxpool]\nmaxpool_zero_nonmax=1", "maxpool_zero_nonmax=1 is not implemented"),
-        ("activation=leaky", "activation=mish", r"line 7 \(layer 0\): activation=mish is not implemented"),
+        ("activation=leaky", "activation=selu", r"line 7 \(layer 0\): activation=selu is not implemented"),
         ("activation=leaky", "", "activation=logistic is not implemented"),
         ("pad=1", "pad=0", "line 7: size=3 with padding 0 is not implemented"),
         ("[maxpool]", "[maxpool]\npadding=0", "padding=0 is not implemented"),
