@@ -113,6 +113,8 @@ class Backbone:
             if fault := wired.fault(shapes):
                 return f"node {node}: {fault}"
             shapes[node] = wired.layer.shape(wired.input_shape(shapes))
+            if shapes[node][0] > _WIRING_SIDE:
+                return f"node {node}: its map is finer than the frame"
         if not self.outputs or not set(self.outputs) <= set(self.nodes):
             return f"outputs {self.outputs} are not among its nodes"
         if self.frame_coding not in FRAME_CODINGS:

@@ -9,10 +9,10 @@ from PIL import Image
 
 from bmyolo.models import DEMO_PHOTO
 from ref_model.formats.cfg import parse_cfg
-from ref_model.graph import Conv, ConvParameters, MaxPool, Network, Route, Shortcut, Upsample
+from ref_model.graph import Conv, ConvParameters, Graph, MaxPool, Network, Route, Shortcut, Upsample, Yolo
 from ref_model.model import MapScale, Model
 from ref_model.model_file import save_model
-from ref_model.seeded import LayerShape, seeded_backbone
+from ref_model.seeded import LayerShape, seeded_backbone, with_seeded_weights
 from ref_model.shapes import node_shapes, weight_shapes
 
 NAMES = ("cat", "traffic light")
@@ -148,7 +148,6 @@ def write_darknet(folder, text=CFG, **options):
 
 def small_model(seed=0, groups=(1, 4, 0)):
     """The first five nodes of ``CFG`` as a BM backbone, with a float head that finds a few boxes in anything."""
-    rng = np.random.default_rng(seed)
     graph = small_graph()
     first, second, third = groups
     layers = [
@@ -156,7 +155,51 @@ def small_model(seed=0, groups=(1, 4, 0)):
         LayerShape(12, second, stride=2, pool=2),
         LayerShape(10, third, 1),
     ]
-    backbone = seeded_backbone(layers, seed)
+    return _with_seeded_head(graph, seeded_backbone(layers, seed), seed)
+
+
+def branching_graph(activation="leaky"):
+    """Every kind of node that the engine runs: a split, a residual add, concats, a wide pool and an upsampling."""
+    anchors = ((10.0, 14.0), (23.0, 27.0), (37.0, 58.0))
+    nodes = (
+        Conv(8, 3, 2, activation),
+        Conv(16, 3, 2, activation),
+        Route((1,), 2, 1),
+        Conv(8, 3, 1, activation),
+        Shortcut(2),
+        Route((1, 4)),
+        Conv(12, 1, 1, activation),  # 6
+        MaxPool(2, 2),
+        Conv(8, 3, 1, activation),
+        MaxPool(5, 1),
+        Route((8, 9)),
+        Conv(16, 3, 1, activation),
+        Conv(8, 1, 1, activation),  # 12: the neck starts
+        Conv(20, 3, 1, activation),
+        Conv(14, 1, 1, "linear", False),
+        Yolo(anchors, (1, 2), 2),
+        Route((12,)),
+        Upsample(2),
+        Route((17, 6)),
+        Conv(12, 3, 1, activation),
+        Conv(7, 1, 1, "linear", False),
+        Yolo(anchors, (0,), 2),
+    )
+    return Graph(nodes, 96, 64)
+
+
+def branching_model(cut="neck", activation="leaky", group=4, seed=0):
+    """``branching_graph`` with seeded weights, and no gates."""
+    from bmyolo.convert.cut import find_cut
+
+    graph = branching_graph(activation)
+    found = find_cut(graph, cut)
+    template = found.template([1] + [group] * (len(found.convolutions) - 1))
+    return _with_seeded_head(graph, with_seeded_weights(template, seed), seed)
+
+
+def _with_seeded_head(graph, backbone, seed):
+    rng = np.random.default_rng(seed)
     scales = {
         node: MapScale(rng.permutation(channels).astype(np.int32), rng.uniform(0.01, 0.03, channels).astype(np.float32))
         for node in backbone.outputs
@@ -168,7 +211,7 @@ def small_model(seed=0, groups=(1, 4, 0)):
             rng.normal(-0.7, 0.2, shape[0]).astype(np.float32),
         )
         for index, shape in weight_shapes(graph).items()
-        if index >= backbone.node_count
+        if index not in backbone.nodes
     }
     return Model(Network(graph, parameters), NAMES, backbone, scales)
 

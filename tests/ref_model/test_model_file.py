@@ -67,21 +67,21 @@ def test_an_invalid_model_is_not_written(tmp_path):
 
 
 EDITS = {
-    "model format 2, but this release reads format 1; upgrade": lambda d, t: d.update(version=2, nodes=None),
+    "model format 3, but this release reads formats 1 to 2; upgrade": lambda d, t: d.update(version=3, nodes=None),
     "lacks 'names'": lambda d, t: d.pop("names"),
     "its 'width' is \"96\"": lambda d, t: d.update(width="96"),
     "each side must be in": lambda d, t: d.update(width=2**20),
     "unknown type 'reorg'": lambda d, t: d["nodes"][1].update(type="reorg"),
     "unknown setting 'dilation'": lambda d, t: d["nodes"][0].update(dilation=2),
     "weights by here, past the limit": lambda d, t: d["nodes"][4].update(filters=10**9),
-    "not those of the graph's first layers": lambda d, t: d["backbone"]["layers"][0].update(stride=1),
+    "not those of the graph's layers": lambda d, t: d["backbone"]["layers"][0].update(stride=1),
     "the head reads a map": lambda d, t: d["backbone"].update(outputs=[4]),
     "node.5.bias": lambda d, t: t.pop("node.5.bias"),
     "layer 5 has a value that is NaN": lambda d, t: t["node.5.bias"].fill(np.nan),
     "layer 5 needs weights of shape": lambda d, t: t.update({"node.5.weights": t["node.10.weights"].copy()}),
     "is I64, not I32": lambda d, t: t.update({"output.2.order": np.arange(12)}),
     "channel order does not fit": lambda d, t: t["output.2.order"].fill(12),
-    "backbone layer 2: a weight code is outside": lambda d, t: t["backbone.1.weights"].fill(99),
+    "backbone node 2: a weight code is outside": lambda d, t: t["backbone.1.weights"].fill(99),
 }
 
 
