@@ -55,7 +55,7 @@ def exported_engine(folder: Path) -> EngineConfig:
         identity, sizes = record["identity"], [record["engine"][each.name] for each in fields(EngineConfig)]
     except (ValueError, KeyError, TypeError, RecursionError):
         identity, sizes = None, []
-    if any(type(number) is not int for number in (identity, *sizes)):
+    if any(not isinstance(number, int) for number in (identity, *sizes)):
         raise UserError(f"{path} does not describe an engine; {remedy}")
     if identity != IDENTITY:
         raise UserError(f"{path} is from a release with another memory format; export the engine again")

@@ -1,14 +1,15 @@
 """Compile a backbone into a memory image for one engine and one input size."""
 
 from boards.ddr3 import ADDRESS_BITS, WORD_BYTES
-from ref_model.backbone import COLOURS, Backbone
+from ref_model.backbone import COLOURS, Backbone, chained
+from ref_model.layers import PoolLayer
 from ref_model.support.errors import LimitError
 
 from ..config import MAX_SIDE, SIDE_MULTIPLE, EngineConfig
 from ..instructions import Run
 from ..program import LayerWork, MapRegion, Program, Slot
 from .schedule import LayerPlan, Schedule
-from .steps import LayerSteps, pair_pixels
+from .steps import LayerSteps, PooledLayer, pair_pixels
 from .strips import plan_strips
 
 MEMORY_WORDS = 2**ADDRESS_BITS
@@ -23,10 +24,25 @@ def _check_fits(words: int, what: str) -> None:
         raise LimitError(f"{what} {needed} MB, past the engine's {held} MB; {_SHRINK_ADVICE}")
 
 
+def _chain(backbone: Backbone) -> list[tuple[int, PooledLayer]]:
+    layers, chain = [wired.layer for wired in backbone.nodes.values()], []
+    for node, layer in backbone.numbered():
+        after = layers[node + 1] if node + 1 < len(layers) else None
+        pool = after.stride if isinstance(after, PoolLayer) and after.size == 2 else 0
+        chain.append((node, PooledLayer(**vars(layer), pool=pool)))
+    if (
+        backbone.nodes != chained(layers)
+        or sum(1 + bool(layer.pool) for _, layer in chain) != len(layers)
+        or any(layer.activation not in ("leaky", "relu") or layer.size > 3 for _, layer in chain)
+    ):
+        raise LimitError("the engine runs only chains of ReLU convolutions and 2x2 pools")
+    return chain
+
+
 def _plan_layers(backbone: Backbone, config: EngineConfig, height: int, width: int) -> list[LayerPlan]:
     shapes = {-1: (height, width, COLOURS), **backbone.shapes(height, width)}
     plans, address = [], 0
-    for number, (node, layer) in enumerate(backbone.numbered(), 1):
+    for number, (node, layer) in enumerate(_chain(backbone), 1):
         rows, columns, _ = shapes[node - 1]
         if node == 0 and node not in backbone.outputs:
             layer = pair_pixels(layer, config)

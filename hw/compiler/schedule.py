@@ -11,13 +11,12 @@ import numpy as np
 
 from boards.ddr3 import WORD_BYTES
 from ref_model.backbone import COLOURS
-from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 
 from ..config import WORD_CHANNELS, EngineConfig
 from ..instructions import PAIRED_POOL, End, Instruction, Load, Run, Store, Weights
 from ..program import MapRegion
-from .steps import LayerSteps
+from .steps import LayerSteps, PooledLayer
 from .strips import Strip, StripLayout, overflows_ring, tile_count
 
 _NO_JOB = -1
@@ -26,7 +25,7 @@ _NO_JOB = -1
 @dataclass(frozen=True)
 class LayerPlan:
     node: int
-    layer: BMLayer
+    layer: PooledLayer
     height: int  # of the input
     width: int
     steps: LayerSteps
@@ -123,7 +122,7 @@ class Schedule:
             rows=padded(strip.rows, rows, strip.last),
             spare=count * config.pixels - strip.rows * plan.width,
             decimate=layer.stride == 2,
-            leaky=layer.leaky,
+            leaky=layer.activation == "leaky",
             pool=PAIRED_POOL if steps.paired else layer.pool,
             plain=plan.node in self._maps,
             lane=lane,

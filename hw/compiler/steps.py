@@ -1,6 +1,6 @@
 """Turn a layer's window into steps: one clock's weights each, with the place of their activations."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +13,15 @@ from ref_model.layers import BMLayer
 from ref_model.support.integers import ceil_div
 
 from ..config import EngineConfig
-from ..instructions import BIASES_A_WORD, CODE_BITS, COLOUR_SPACING, GROUP_OFFSET, Bias, FilterSetting, Step, code_bytes
+from ..instructions import BIASES_A_WORD, CODE_BITS, COLOUR_SPACING, Bias, FilterSetting, Step, code_bytes
 
 
-def pair_pixels(layer: BMLayer, config: EngineConfig) -> BMLayer:
+@dataclass(frozen=True, eq=False)
+class PooledLayer(BMLayer):
+    pool: int = 0  # the stride of the 2x2 pool after it
+
+
+def pair_pixels(layer: PooledLayer, config: EngineConfig) -> PooledLayer:
     """A first layer too slim for the array, as one that reads two pixels and gives each half the filters.
 
     Any other layer comes back as it is. The pool must then join the halves, so nothing may read the map before it.
@@ -94,7 +99,7 @@ class LayerSteps:
     def biases(self) -> list[list[Bias]]:
         """For each block, the instructions that set its filters' biases and shifts."""
         layer, filters = self._layer, self._config.filters
-        offset = GROUP_OFFSET * int(self._ends_group.sum())
+        offset = self._config.group_offset * int(self._ends_group.sum())
         settings = [
             FilterSetting((bias - offset) % 2**ACCUMULATOR_BITS, shift - SHIFT_RANGE[0]).pack()
             for bias, shift in zip(layer.bias.tolist(), layer.shift.tolist(), strict=True)

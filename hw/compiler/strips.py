@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-from ref_model.layers import BMLayer
 from ref_model.support.errors import LimitError
 from ref_model.support.integers import ceil_div
 
 from ..config import WORD_CHANNELS, EngineConfig
 from ..estimates.timing import WORDS_A_CYCLE
 from ..instructions import RING_MARGIN, TILE_GAP, Load
-from .steps import LayerSteps
+from .steps import LayerSteps, PooledLayer
 
 # Only the choice of strip height rests on these, never a result.
 _ARRAY_CLOCKS_A_CYCLE = 1.5  # a typical ratio, and not the board's: a program depends on the array's shape alone
@@ -45,7 +44,7 @@ def overflows_ring(steps: LayerSteps, config: EngineConfig) -> bool:
     return steps.count > config.weight_depth - RING_MARGIN
 
 
-def _split(layer: BMLayer, height: int, width: int, rows: int, config: EngineConfig) -> StripLayout:
+def _split(layer: PooledLayer, height: int, width: int, rows: int, config: EngineConfig) -> StripLayout:
     strips = []
     for top in range(0, height, rows):
         last = top + rows >= height
@@ -73,7 +72,7 @@ def _estimated_cycles(layout: StripLayout, steps: LayerSteps, width: int, config
     return total
 
 
-def plan_strips(layer: BMLayer, steps: LayerSteps, height: int, width: int, config: EngineConfig) -> StripLayout:
+def plan_strips(layer: PooledLayer, steps: LayerSteps, height: int, width: int, config: EngineConfig) -> StripLayout:
     """The quickest layout. Each strip starts on a row that the stride and the pool keep."""
     row_multiple = layer.stride * max(layer.pool, 1)
     layouts = [

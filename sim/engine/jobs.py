@@ -20,6 +20,7 @@ from hw.estimates.timing import estimate
 from hw.program import Program
 from hw.result import EngineDescription, EngineResult
 from ref_model.backbone import Backbone, Frame, Maps
+from ref_model.frame_coding import received
 from ref_model.support.files import atomic_path
 from ref_model.support.progress import progress
 
@@ -164,6 +165,7 @@ class CocotbTarget:
         described = board_named(board)
         self._engine = EngineDescription(described.name, self.program.config, described.clocks)
         self._conditions = Conditions.at(described.clocks)
+        self._coding = backbone.frame_coding
         self._nodes = list(self.program.slots[0].maps) if every_map else backbone.outputs
 
     def __enter__(self) -> Self:
@@ -177,7 +179,7 @@ class CocotbTarget:
             log.info("Under cocotb a frame of this model takes roughly %.0f seconds", seconds)
         for frame in frames:
             start = time.perf_counter()
-            (outcome,) = simulate(Job(self.program, frame, self._conditions))
+            (outcome,) = simulate(Job(self.program, received(frame, self._coding), self._conditions))
             maps = {node: outcome.maps[node] for node in self._nodes}
             yield EngineResult(maps, outcome.cycles, time.perf_counter() - start, engine=self._engine)
 
@@ -185,9 +187,9 @@ class CocotbTarget:
         """Record, as VCD, the cycles that lead up to the write of one value. The array's units are left out."""
         region = self.program.slots[0].maps[node]
         address = region.row_address(channel // WORD_BYTES, row) + column
-        (outcome,) = simulate(Job(self.program, frame, self._conditions, watched=address))
+        (outcome,) = simulate(Job(self.program, received(frame, self._coding), self._conditions, watched=address))
         window = (max(outcome.watched_at - WAVEFORM_CYCLES, 0), outcome.watched_at + 10)
         with tempfile.TemporaryDirectory(prefix="bmyolo-") as scratch, atomic_path(path) as partial:
-            job = Job(self.program, frame, self._conditions, trace=window)
+            job = Job(self.program, received(frame, self._coding), self._conditions, trace=window)
             run_jobs(engine_simulator(self.program.config, "--trace"), [job], Path(scratch))
             shutil.move(Path(scratch, "0", "waveform.vcd"), partial)

@@ -52,7 +52,7 @@ def _random_shapes(rng: np.random.Generator) -> list[LayerShape]:
             size=pick(1, 3, 3),
             stride=pick(1, 1, 2),
             pool=pick(0, 1, 2),
-            leaky=bool(pick(0, 1, 1)),
+            activation=("relu", "leaky")[pick(0, 1, 1)],
         )
         for _ in range(rng.integers(5))
     ]
@@ -60,16 +60,16 @@ def _random_shapes(rng: np.random.Generator) -> list[LayerShape]:
 
 def _extreme(backbone: Backbone, rng: np.random.Generator) -> Backbone:
     """Every weight at its largest, and some filters with the largest bias that fits and any shift."""
-    layers = []
-    for layer in backbone.layers:
+    nodes = dict(backbone.nodes)
+    for node, layer in backbone.numbered():
         layer = replace(layer, weights=np.sign(layer.weights) * np.int8(MAX_CODE))
         most = 2 ** (ACCUMULATOR_BITS - 1) - 1 - replace(layer, bias=layer.bias * 0).sum_bound()
         bias = rng.choice([-1, 1], layer.filters) * (most >> rng.integers(0, 20, layer.filters) * rng.integers(2))
         shift = rng.integers(SHIFT_RANGE.start, SHIFT_RANGE.stop, layer.filters)
         chosen = rng.random(layer.filters) < 0.4
         biases, shifts = np.where(chosen, [bias, shift], [layer.bias, layer.shift]).astype(np.int32)
-        layers.append(replace(layer, bias=biases, shift=shifts))
-    return replace(backbone, layers=tuple(layers))
+        nodes[node] = replace(nodes[node], layer=replace(layer, bias=biases, shift=shifts))
+    return replace(backbone, nodes=nodes)
 
 
 def _relocated(program: Program, base: int) -> Program:
@@ -97,7 +97,7 @@ def random_case(config: EngineConfig, seed: int) -> Case:
         shapes = _random_shapes(rng)
         height, width = rng.choice([32, 32, 32, 64, 96, 160], 2).tolist()
         backbone, frame = seeded_backbone(shapes, seed), seeded_frame(height, width, seed)
-        backbone = replace(backbone, outputs=tuple({*rng.integers(backbone.node_count, size=2).tolist()}))
+        backbone = replace(backbone, outputs=tuple({*rng.integers(len(backbone.nodes), size=2).tolist()}))
         if rng.random() < 0.25:
             backbone, frame = _extreme(backbone, rng), np.where(frame < 100, 0, 255).astype(np.uint8)
         try:
@@ -131,7 +131,7 @@ def chosen_case(
 ) -> Case:
     """Seeded weights in a network of a given shape."""
     backbone, chosen = seeded_backbone(shapes), Conditions(**conditions)
-    backbone = replace(backbone, outputs=outputs or (backbone.node_count - 1,))
+    backbone = replace(backbone, outputs=outputs or (len(backbone.nodes) - 1,))
     program = _relocated(compile_program(backbone, config, height, width), chosen.base)
     return Case(f"{width}x{height}, {shapes}, {chosen}", backbone, Job(program, seeded_frame(height, width), chosen))
 

@@ -63,7 +63,7 @@ class Requantiser(wiring.Component):
         # 3: the leading nibble. 4: its leading one, and the table.
         nibble, window = (delayed(m, x) for x in _leading(m, Cat(Const(0, MANTISSA_BITS), magnitude), 4, MANTISSA_BITS))
         bit, mantissa = _leading(m, window, 1, MANTISSA_BITS)
-        fraction = delayed(m, select(mantissa[:MANTISSA_BITS], LOG_TABLE.tolist()), name="fraction")
+        fraction = delayed(m, select(mantissa[:MANTISSA_BITS], ((LOG_TABLE + 1) >> 1).tolist()), name="fraction")
         whole = delayed(m, Cat(Const(0, STEPS.bit_length() - 1), bit, nibble), name="whole")
         negative = delayed(m, negative, 2, name="negative")
         taken = delayed(m, self.setting.shift + Mux(negative, LEAK, 0), name="taken")
