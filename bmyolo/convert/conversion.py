@@ -3,34 +3,29 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from ref_model.backbone import COLOURS, Backbone
-from ref_model.codes import value
-from ref_model.fast.kernel import run_backbone
-from ref_model.fast.threads import in_threads_with_progress
-from ref_model.graph import ConvParameters, Floats, Network
+from ref_model.codes import PIXEL_SCALE
+from ref_model.fast.kernel import run_backbone, run_layer
+from ref_model.fast.threads import in_threads, in_threads_with_progress
+from ref_model.graph import ConvParameters, Network
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import map_values
-from ref_model.layers import BMLayer
+from ref_model.layers import AddLayer, BMLayer
 from ref_model.model import MapScale, Model
 from ref_model.shapes import IMAGE
 from ref_model.support.errors import UserError
-from ref_model.support.integers import ceil_div
-from ref_model.support.progress import progress
 
 from .calibration import read_frames, split_frames
-from .channel_ordering import channel_order
-from .converted_layers import ConvertedLayers, reorder_filters, run_maps
-from .cut import Cut, find_cut
+from .cut import CUTS, find_cut
 from .float_layer import FloatLayer
-from .joint_tuning import FittedLayer, Tuner
 from .layer_fit import fit_layer
-from .plan import DEFAULT_GROUP, Plan, Work, layer_groups, make_plan
+from .plan import DEFAULT_GROUP, Plan, layer_groups, make_plan
 from .windows import WindowSampler
 
 log = logging.getLogger(__name__)
@@ -57,76 +52,27 @@ def _check_size(node: int, layer: ConvParameters | FloatLayer) -> None:
         )
 
 
-class _Conversion:
-    def __init__(
-        self, network: Network, cut: Cut, plan: Plan, mirror: bool, rng: np.random.Generator, bar: tqdm
-    ) -> None:
-        self.network, self.cut, self.plan, self.rng, self.bar = network, cut, plan, rng, bar
-        self.mirror = mirror
-
-    def _begin(self, name: str, work: Work) -> Callable[[float], object]:
-        """Returns a function that moves the bar on by a share of this ``work``."""
-        self.bar.set_postfix_str(name, refresh=False)
-        percent = 100 * work.seconds / sum(each.seconds for each in self.plan.fits + self.plan.rounds)
-        return lambda share: self.bar.update(min(share * percent, self.bar.total - self.bar.n))
-
-    def _order_for_next(self, number: int, layer: BMLayer, scale: Floats, maps: NDArray) -> NDArray[np.intp]:
-        if number + 1 == len(self.cut.stages):
-            return np.arange(layer.filters)
-        codes = run_maps(layer, maps[:: ceil_div(len(maps), _ORDERING_FRAMES)]).reshape(-1, layer.filters)
-        activations = (
-            value(codes[self.rng.choice(len(codes), min(len(codes), _ORDERING_PIXELS), replace=False)]) * scale
-        )
-        weights = self.network.parameters[self.cut.stages[number + 1].node].weights.transpose(0, 2, 3, 1)
-        return channel_order(activations, weights, self.plan.template.layers[number + 1].group)
-
-    def _fit_next(self, converted: ConvertedLayers) -> FittedLayer:
-        """Add the next layer to ``converted``, fitted alone."""
-        number = len(converted.layers)
-        node, template, work = self.cut.stages[number].node, self.plan.template.layers[number], self.plan.fits[number]
-        advance = self._begin(f"layer {node}", work)
-        samples = WindowSampler(converted.maps(), template)
-        covariance = samples.covariance(self.rng)
-        plain = FloatLayer.plain(template, self.network.parameters[node], converted.order, converted.scale)
-        _check_size(node, plain)  # its inputs' scales are now folded in
-        fitted = fit_layer(plain, template, samples, covariance, work.steps, self.rng, advance)
-        layer, scale = fitted.rounded(samples, covariance, self.rng)
-        order = self._order_for_next(number, layer, scale, converted.maps())
-        converted.add(reorder_filters(layer, order), order, scale[order])
-        return FittedLayer(node, fitted.reordered(order), order, scale[order], covariance)
-
-    def _fit_front(self, frames: NDArray[np.uint8]) -> list[FittedLayer]:
-        converted = ConvertedLayers(frames[:: ceil_div(len(frames), FIRST_FIT_FRAMES)].copy())
-        return [self._fit_next(converted) for _ in self.plan.rounds]
-
-    def _tune_front(self, front: Sequence[FittedLayer], frames: NDArray[np.uint8]) -> ConvertedLayers:
-        stages = self.cut.stages[: len(front)]
-        nodes = [
-            each.node for each in stages if each is stages[-1] or {each.node, each.last_node} & {*self.cut.outputs}
-        ]
-        tuner = Tuner(self.network, nodes, frames, self.rng, self.mirror)
-        converted, ratio = ConvertedLayers(frames), np.ones(COLOURS, np.float32)
-        steps = [min(work.steps, _MAX_STEPS_A_FRAME * len(frames)) for work in self.plan.rounds]
-        for work in self.plan.rounds:
-            advance = self._begin("tuning", work)
-            first, *rest = front
-            samples = WindowSampler(converted.maps(), first.layer.template)
-            first = replace(first, layer=first.layer.rescaled(ratio), covariance=samples.covariance(self.rng))
-            first, *front = tuner.tune_round(converted.layers, [first, *rest], steps, advance)
-            layer, scale = first.layer.rounded(samples, first.covariance, self.rng)
-            converted.add(layer, first.order, scale)
-            ratio = scale / first.scale
-        return converted
-
-    def run(self, frames: NDArray[np.uint8]) -> ConvertedLayers:
-        converted = self._tune_front(self._fit_front(frames), frames) if self.plan.rounds else ConvertedLayers(frames)
-        while len(converted.layers) < len(self.cut.stages):
-            self._fit_next(converted)
-        return converted
+def _fit_layers(network: Network, plan: Plan, frames: NDArray, rng: np.random.Generator) -> tuple[dict, dict]:
+    maps, scales = {IMAGE: frames}, {IMAGE: np.full(COLOURS, 1 / (255 * PIXEL_SCALE), np.float32)}
+    nodes = {}
+    for node, wired in plan.template.nodes.items():
+        layer, inputs, scale = wired.layer, wired.gather(maps), wired.gather(scales)
+        if isinstance(layer, AddLayer):
+            raise UserError(f"layer {node} is a residual add, which cannot be converted yet")
+        if isinstance(layer, BMLayer):
+            samples = WindowSampler(inputs, layer)
+            covariance = samples.covariance(rng)
+            plain = FloatLayer.plain(layer, network.parameters[node], np.arange(len(scale)), scale)
+            _check_size(node, plain)
+            fitted = fit_layer(plain, layer, samples, covariance, plan.fits[node].steps, rng, lambda _: None)
+            layer, scale = fitted.rounded(samples, covariance, rng)
+        nodes[node], scales[node] = replace(wired, layer=layer), scale
+        maps[node] = np.stack(in_threads(partial(run_layer, layer=layer), inputs))
+    return nodes, {node: MapScale(np.arange(len(scale), dtype=np.int32), scale) for node, scale in scales.items()}
 
 
 def _errors(network: Network, backbone: Backbone, scales: Sequence[MapScale], frames: NDArray) -> list[float]:
-    nodes = [node + bool(layer.pool) for node, layer in backbone.numbered()]
+    nodes = [node for node, _ in backbone.numbered()]
     teacher = FloatRunner(network, outputs=nodes, threads=1)
 
     def error_and_variance(frame: NDArray[np.uint8]) -> list[tuple]:
@@ -145,6 +91,7 @@ def convert(
     image_paths: Sequence[Path],
     groups: int | Sequence[int] = DEFAULT_GROUP,
     *,
+    cut: str = CUTS[0],
     effort: float = 1.0,
     seed: int = 0,
     mirror: bool = True,
@@ -158,25 +105,20 @@ def convert(
     if model.backbone:
         raise UserError("this is a BM model already; convert the float network that it came from")
     network, graph = model.network, model.network.graph
-    cut = find_cut(graph)
-    plan = make_plan(graph, cut, layer_groups(groups, len(cut.stages)), effort)
-    for stage in cut.stages:
-        _check_size(stage.node, network.parameters[stage.node])
-    log.info("%s", cut)
+    found = find_cut(graph, cut)
+    plan = make_plan(graph, found, layer_groups(groups, len(found.convolutions)), effort)
+    for node in found.convolutions:
+        _check_size(node, network.parameters[node])
+    log.info("%s", found)
     rng = np.random.default_rng(seed)
     frames, held_out = split_frames(read_frames(image_paths, model, plan.frames, mirror, rng))
-    with progress("converting, in per cent", 100, bar_format=_BAR, smoothing=0) as bar:
-        converted = _Conversion(network, cut, plan, mirror, rng, bar).run(frames)
-    backbone = Backbone(tuple(converted.layers), cut.outputs)
+    nodes, scales = _fit_layers(network, plan, frames, rng)
+    backbone = Backbone(nodes, found.outputs)
     if report:
-        errors = _errors(network, backbone, converted.scales, held_out if len(held_out) else frames)
+        measured = held_out if len(held_out) else frames
+        errors = _errors(network, backbone, [scales[node] for node in found.convolutions], measured)
         rows = zip(backbone.numbered(), errors, strict=True)
         report([LayerReport(node, layer, error, len(held_out) > 0) for (node, layer), error in rows])
-    by_node = {
-        node: scale
-        for stage, scale in zip(cut.stages, converted.scales, strict=True)
-        for node in (stage.node, stage.last_node)
-    }
-    head = {node: parameters for node, parameters in network.parameters.items() if node >= cut.node_count}
-    scales = {node: by_node[node] for node in cut.outputs}
+    head = {node: parameters for node, parameters in network.parameters.items() if node not in nodes}
+    scales = {node: scales[node] for node in found.outputs}
     return replace(model, network=Network(graph, head), backbone=backbone, scales=scales)

@@ -24,7 +24,7 @@ _SHIFT_BATCHES = 4  # of windows, whose sums choose each filter's shift
 class FloatLayer:
     """It reads the values of codes, and gives sums in the float network's units."""
 
-    template: BMLayer  # for its shape, group size, stride, activation and pool
+    template: BMLayer  # for its shape, group size, stride and activation
     weights: Floats  # (branches, window, filters)
     bias: Floats
 
@@ -76,8 +76,7 @@ class FloatLayer:
             self.bias,
             template.group,
             stride=template.stride,
-            leaky=template.leaky,
-            pool=template.pool,
+            activation=template.activation,
             covariance=damped(covariance, damping),
         )
         batches = samples.batches(_SHIFT_BATCHES, rng)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from hw.config import EngineConfig
 from ref_model.backbone import Backbone
 from ref_model.graph import Graph
 from ref_model.layers import CLASSIC, BMLayer
-from ref_model.shapes import node_shapes, weight_shapes
 from ref_model.support.errors import UserError
 
-from .cut import Cut, find_cut
-from .joint_tuning import CROP_SIDE, CROPS
+from .cut import CUTS, Cut, find_cut
 from .windows import BATCH_WINDOWS
 
 DEFAULT_GROUP = 4
@@ -44,8 +41,7 @@ class Work:
 class Plan:
     template: Backbone  # the result's shape, with weights of no meaning
     frames: int
-    fits: tuple[Work, ...]  # for each layer
-    rounds: tuple[Work, ...]  # of tuning: one for each of the first layers
+    fits: dict[int, Work]  # for each convolution
 
 
 def check_effort(effort: float) -> None:
@@ -63,17 +59,6 @@ def layer_groups(group: int | Sequence[int], layers: int) -> tuple[int, ...]:
     return groups
 
 
-def _template(graph: Graph, cut: Cut, groups: Sequence[int]) -> Backbone:
-    layers, kernels = [], weight_shapes(graph)
-    for stage, group in zip(cut.stages, groups, strict=True):
-        filters, channels, size, _ = kernels[stage.node]
-        signs = np.array([1, -1] if group == CLASSIC else [1], np.int8)
-        weights = np.multiply.outer(signs, np.ones((filters, size, size, channels), np.int8))
-        zeros, leaky = np.zeros(filters, np.int32), stage.conv.activation == "leaky"
-        layers.append(BMLayer(weights, zeros, zeros, group, stage.conv.stride, leaky, stage.pool))
-    return Backbone(tuple(layers), cut.outputs)
-
-
 def _fit(layer: BMLayer, effort: float) -> Work:
     terms = len(layer.weights) * layer.window * max(layer.filters, _FILTERS_A_VECTOR)
     seconds = BATCH_WINDOWS * (terms / _FIT_TERMS_A_SECOND + layer.window * _GATHER_SECONDS)
@@ -82,34 +67,15 @@ def _fit(layer: BMLayer, effort: float) -> Work:
     return Work(steps, (steps + _SET_UP_STEPS) * seconds)
 
 
-def _rounds(template: Backbone, graph: Graph, effort: float) -> tuple[Work, ...]:
-    """The first round is the longest, as all the layers can still make room for each other."""
-    shapes = template.shapes(min(graph.height, CROP_SIDE), min(graph.width, CROP_SIDE))
-    front = takewhile(lambda item: item[1].window * item[1].filters <= TUNED_WEIGHTS, template.numbered())
-    terms = [CROPS * math.prod(shapes[node][:2]) * layer.weights.size for node, layer in front]
-    costs = np.array(terms) / _TUNING_TERMS_A_SECOND
-    if not costs.size:
-        return ()
-    seconds, shares = (costs[::-1].cumsum()[::-1] + costs.sum()) / 2, 1 / np.arange(1, len(costs) + 1)
-    scale = effort * min(_TUNING_SECONDS / (seconds @ shares), _MOST_TUNING_STEPS / shares.sum())
-    steps = np.ceil(scale * shares)
-    return tuple(Work(int(count), float(count * each)) for count, each in zip(steps, seconds, strict=True))
-
-
 def make_plan(graph: Graph, cut: Cut, groups: Sequence[int], effort: float) -> Plan:
     check_effort(effort)
-    template, shapes = _template(graph, cut, groups), node_shapes(graph)
-    values = {node: math.prod(shape) for node, shape in shapes.items()}
-    frame_bytes = values[-1] + max(
-        values[stage.node - 1] * bool(stage.node) + values[stage.last_node] for stage in cut.stages
-    )
+    template = cut.template(groups)
+    frame_bytes = sum(map(math.prod, template.shapes(graph.height, graph.width).values()))
     frames = max(int(min(MAX_FRAMES * min(effort, 1), MAP_BYTES / frame_bytes)), 2)
-
-    fits = tuple(_fit(layer, effort) for layer in template.layers)
-    return Plan(template, frames, fits, _rounds(template, graph, effort))
+    return Plan(template, frames, {node: _fit(layer, effort) for node, layer in template.numbered()})
 
 
-def check_engine(graph: Graph, groups: int | Sequence[int], engine: EngineConfig) -> None:
+def check_engine(graph: Graph, groups: int | Sequence[int], engine: EngineConfig, cut: str = CUTS[0]) -> None:
     """Refuse, before any work, a network whose converted backbone ``engine`` could not run."""
-    cut = find_cut(graph)
-    compile_program(_template(graph, cut, layer_groups(groups, len(cut.stages))), engine, graph.height, graph.width)
+    found = find_cut(graph, cut)
+    compile_program(found.template(layer_groups(groups, len(found.convolutions))), engine, graph.height, graph.width)

@@ -6,6 +6,8 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
+from ref_model.activations import SCALE_FREE, knee_of
+from ref_model.activations import gain as activation_gain
 from ref_model.codes import (
     ACCUMULATOR_BITS,
     EXP_TABLE,
@@ -81,8 +83,7 @@ def round_layer(
     group: int,
     *,
     stride: int = 1,
-    leaky: bool = True,
-    pool: int = 0,
+    activation: str = "leaky",
     covariance: Floats | None = None,
 ) -> tuple[BMLayer, Floats]:
     """A layer with no shifts yet, and what one unit of each filter's accumulator stands for.
@@ -99,7 +100,9 @@ def round_layer(
         codes, gain = _round_weights(flat, gain, covariance)
     unit = (1 / (gain * TERM_SCALE)).astype(np.float32)
     codes = np.ascontiguousarray(codes.transpose(0, 2, 1)).reshape(weights.shape)
-    layer = BMLayer(codes, np.zeros(filters, np.int32), np.zeros(filters, np.int32), group, stride, leaky, pool)
+    zeros = np.zeros(filters, np.int32)
+    knee = None if activation in SCALE_FREE else knee_of(unit).clip(SHIFT_RANGE[0], SHIFT_RANGE[-1])
+    layer = BMLayer(codes, zeros, zeros, group, stride, activation, knee)
     return with_bias(layer, bias / unit), unit
 
 
@@ -115,7 +118,7 @@ def with_shifts(layer: BMLayer, unit: Floats, sums: NDArray) -> tuple[BMLayer, F
     ``sums`` is (samples, filters): its sums on typical inputs, without the bias.
     """
     sums = sums + layer.bias
-    wanted = np.where(sums > 0, sums, sums * (SLOPE * layer.leaky))
+    wanted = sums * activation_gain(layer.activation, sums * unit)
     # Level k's sum is 2**(k / 4). Counting the outputs by sign and level makes each shift's error one product.
     levels = np.arange(-LEAK, STEPS * ACCUMULATOR_BITS)
     found = np.round(STEPS * np.log2(np.maximum(np.abs(wanted), SLOPE))).astype(int) - levels[0]

@@ -11,7 +11,7 @@ from ref_model.fast.kernel import window_sums
 from ref_model.fast.threads import in_threads, shares
 from ref_model.fixed import frame_codes, is_frame
 from ref_model.graph import Floats
-from ref_model.layers import BMLayer
+from ref_model.layers import BMLayer, padding
 from ref_model.support.integers import ceil_div
 
 BATCH_WINDOWS = 4096
@@ -58,7 +58,7 @@ class WindowSampler:
     def _windows(self, chosen: NDArray[np.intp], table: NDArray) -> NDArray:
         size, stride = self._layer.size, self._layer.stride
         frame, row, column = np.unravel_index(chosen, self.grid)
-        corners = np.stack([frame, row * stride - size // 2, column * stride - size // 2], axis=1)
+        corners = np.stack([frame, row * stride - padding(size)[0], column * stride - padding(size)[0]], axis=1)
         out = np.zeros((len(corners), self._layer.window), table.dtype)
         in_threads(lambda part: _gather(self._maps, table, corners[part], size, out[part]), shares(len(out)))
         return out
