@@ -1,7 +1,7 @@
 """The fixed-point part of a model, which the engine runs: a graph of layers, each with explicit sources."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -139,6 +139,12 @@ class Backbone:
     def numbered(self) -> Iterator[tuple[int, BMLayer]]:
         """Each convolution with its node."""
         return ((node, wired.layer) for node, wired in self.nodes.items() if isinstance(wired.layer, BMLayer))
+
+    def without_gates(self) -> "Backbone":
+        """Only the nodes that stand for the float network's."""
+        outputs = tuple(node for node in self.outputs if all(node != gate.node for gate in self.gates))
+        nodes = {node: wired for node, wired in self.nodes.items() if node <= max(outputs)}
+        return replace(self, nodes=nodes, outputs=outputs, gates=()) if self.gates else self
 
     def shapes(self, height: int, width: int) -> dict[int, Shape]:
         """Every node's (height, width, channels), ``IMAGE`` included."""

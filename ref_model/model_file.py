@@ -16,9 +16,9 @@ from .activations import SCALE_FREE
 from .backbone import Backbone, Source, Wired, chained
 from .formats.file_kinds import SAFETENSORS, check_file_kind
 from .gates import Gate
-from .graph import Conv, ConvParameters, DistanceYolo, Graph, MaxPool, Network, Node, Route, Shortcut, Upsample, Yolo
+from .graph import NODE_TYPES, ConvParameters, DistanceYolo, Graph, Network, Node
 from .layers import AddLayer, BMLayer, Layer, PoolLayer, UpsampleLayer
-from .model import MapScale, Model
+from .model import MapScale, Model, cellwise_scales
 from .shapes import IMAGE, MAX_NODES, check_graph, class_count, needed_nodes, node_shapes, weight_shapes, yolo_nodes
 from .support.errors import UserError
 from .support.files import write_atomically
@@ -29,16 +29,7 @@ METADATA_KEY = "bmyolo"
 MAX_MODEL_BYTES = 1_100_000_000
 RESIZE_MODES = ("stretch", "letterbox")
 
-_NODE_TYPES: dict[str, type[Node]] = {
-    "conv": Conv,
-    "maxpool": MaxPool,
-    "route": Route,
-    "shortcut": Shortcut,
-    "upsample": Upsample,
-    "yolo": Yolo,
-    "distance_yolo": DistanceYolo,
-}
-_TYPE_NAMES = {kind: name for name, kind in _NODE_TYPES.items()}
+_TYPE_NAMES = {kind: name for name, kind in NODE_TYPES.items()}
 _MAX_SCALE = 1e30  # keeps the head's inputs finite
 _INT8, _INT32, _FLOAT = ("I8",), ("I32",), ("F16", "F32")
 # Each kind of backbone layer: its class, and the settings that the description holds.
@@ -52,15 +43,10 @@ _LAYER_NAMES = {kind: name for name, (kind, _) in _LAYER_TYPES.items()}
 _LAYER_TENSORS = {"weights": np.int8, "bias": np.int32, "shift": np.int32, "knee": np.int32}
 
 
-def _scaled_nodes(backbone: Backbone) -> list[int]:
-    """The outputs that the head's layers read, which are all but the gates' own."""
-    return [node for node in backbone.outputs if all(node != gate.node for gate in backbone.gates)]
-
-
 def _check_backbone(model: Model, backbone: Backbone) -> None:
     graph = model.network.graph
     shapes, made = node_shapes(graph), backbone.shapes(graph.height, graph.width)
-    scaled = _scaled_nodes(backbone)
+    scaled = list(backbone.without_gates().outputs)
     if any(shapes.get(node) != shape for node, shape in made.items() if node in shapes or node in scaled):
         raise UserError("the backbone's maps are not those of the graph's layers")
     if sorted(model.scales) != sorted(scaled):
@@ -89,6 +75,8 @@ def check_model(model: Model) -> None:
         _check_backbone(model, backbone)
         if {IMAGE, *backbone.nodes}.intersection(needed_nodes(graph, model.scales, yolo_nodes(graph))):
             raise UserError("the head reads a map that is not among the backbone's outputs")
+        if not {gate.maps for gate in backbone.gates} <= set(cellwise_scales(model).values()):
+            raise UserError("a gate's maps are not those of one detection scale")
     for index, shape in weight_shapes(graph).items():
         if not backbone or index not in backbone.nodes:
             found = model.network.parameters.get(index)
@@ -186,7 +174,7 @@ def _refuse_unknown(record: dict[str, Any], known: Iterable[str]) -> None:
 
 
 def _node(record: Any) -> Node:
-    kind = _NODE_TYPES.get(_member(record, "type", str))
+    kind = NODE_TYPES.get(_member(record, "type", str))
     if kind is None:
         raise UserError(f"it has a layer of unknown type {record['type'][:40]!r}")
     known = {field.name: field.type for field in fields(kind)}
@@ -269,7 +257,7 @@ def _model(file: Any, record: dict[str, Any]) -> Model:
     }
     scales = {
         node: MapScale(_tensor(file, f"output.{node}.order", _INT32), _tensor(file, f"output.{node}.scale", _FLOAT))
-        for node in (_scaled_nodes(backbone) if backbone else ())
+        for node in (backbone.without_gates().outputs if backbone else ())
     }
     names, resize = _member(record, "names", tuple[str, ...]), _member(record, "resize", str)
     model = Model(Network(graph, parameters), names, backbone, scales, resize)
