@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from boards.board import MHZ_RANGE, board_named, board_names
+from boards.board import EXACT_SUFFIX, MHZ_RANGE, board_named, board_names
 from ref_model.support.command import run_command
 from ref_model.support.errors import UserError
 from ref_model.support.files import write_atomically
@@ -139,7 +139,7 @@ def _files(design: Design) -> dict[str, str]:
 
 def _folder(args: argparse.Namespace) -> BuildFolder:
     usual = Path("build", board_named(args.board).name + "_axi" * args.axi)
-    return BuildFolder(args.out or usual, args.overwrite, inputs=(Path(args.board),))
+    return BuildFolder(args.out or usual, args.overwrite, inputs=(Path(args.board.removesuffix(EXACT_SUFFIX)),))
 
 
 def _export(args: argparse.Namespace, options: DesignOptions) -> None:

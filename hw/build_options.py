@@ -5,7 +5,7 @@ import re
 from ipaddress import AddressValueError, IPv4Address
 from pathlib import Path
 
-from boards.board import board_named, board_names
+from boards.board import EXACT_SUFFIX, board_named, board_names
 from boards.ethernet import Addresses
 from ref_model.support.command import ArgumentParser, add_overwrite_option
 from ref_model.support.errors import UserError
@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
     add("--size", choices=("full", "small"), default="full", help="small is roomy and slow, for a first bring-up")
     add("--pixels", type=int, metavar="N", help="pixels that the array computes at once (default: as many as fit)")
     add("--filters", type=int, metavar="N", help="filters that it computes at once")
-    add("--group", type=int, metavar="G", help="the smallest G that runs at full speed")
+    add("--group", type=int, metavar="G", help="the smallest G that runs at full speed; a build for 1 runs no other G")
     add("--array-mhz", type=float, metavar="MHZ", help="default: the board's, or with --size small the system clock's")
 
     add = parser.add_argument_group("links").add_argument
@@ -91,7 +91,8 @@ def _addresses(args: argparse.Namespace) -> Addresses:
 def design_options(args: argparse.Namespace) -> DesignOptions:
     if args.seed < 0:
         raise UserError(f"--seed {args.seed} is negative; give a whole number from 0")
-    engine = reshaped(engine_for(args.board, args.size), args.pixels, args.filters, args.group)
+    usual = engine_for(args.board + EXACT_SUFFIX * (args.group == 1), args.size)
+    engine = reshaped(usual, args.pixels, args.filters, args.group)
     clocks = board_named(args.board).clocks
     usual_mhz = min(clocks) if args.size == "small" else clocks.array_mhz
     mhz = usual_mhz if args.array_mhz is None else args.array_mhz

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from boards.board import Board, board_named
 from boards.ethernet import Addresses
 from boards.shell import Shell
+from ref_model.support.errors import UserError
 
 from .config import EngineConfig
 from .engine.shared import engine_modules
@@ -70,6 +71,11 @@ def engine_family(board: Board) -> str:
 def generate(options: DesignOptions) -> Design:
     board = board_named(options.board)
     shell = board.shell_class(board, options.addresses, options.array_mhz, options.baud)
+    if board.ethernet_mbit != shell.ethernet_mbit:
+        raise UserError(
+            f"board {board.name} has ethernet_mbit={board.ethernet_mbit}, but its shell's PHY runs at "
+            f"{shell.ethernet_mbit} Mbit; give it that"
+        )
     build = fingerprint(replace(options, board=board.file_hash), "hw/design.py")
     identity = Identity(
         board.name, build, PROGRAM_FORMAT, options.engine, board.system_mhz, shell.array_mhz, shell.dram.setup

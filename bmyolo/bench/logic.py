@@ -12,14 +12,14 @@ from amaranth.lib import wiring
 from boards.board import board_named
 from hw.build import design_options, parser
 from hw.compiler import compile_program
-from hw.config import WORD_CHANNELS, EngineConfig, engine_for
+from hw.config import EXACT_SLOTS, WORD_CHANNELS, EngineConfig, engine_for
 from hw.design import TOP, generate
-from hw.engine.compute.unit import Unit
+from hw.engine.compute.unit import ExactUnit, Unit
 from hw.engine.shared import design_sources, module_verilog
 from hw.engine.top import Engine
 from hw.estimates import resources
 from hw.estimates.timing import estimate, gops
-from hw.estimates.yardsticks import TERMS, ExactLogUnit, Int8Unit
+from hw.estimates.yardsticks import TERMS, Int8Unit
 from hw.flows.synthesis import Counts, synthesise
 from ref_model.backbone import Backbone
 from ref_model.layers import CLASSIC, BMLayer
@@ -73,17 +73,20 @@ def _regrouped(backbone: Backbone, group: int) -> Backbone:
         shape = (2 if group == CLASSIC else 1, *layer.weights.shape[1:])
         return replace(layer, weights=np.zeros(shape, np.int8), group=group)
 
-    return replace(backbone, layers=(backbone.layers[0], *map(blank, backbone.layers[1:])))
+    later = list(backbone.numbered())[1:]
+    regrouped = {node: replace(backbone.nodes[node], layer=blank(layer)) for node, layer in later}
+    return replace(backbone, nodes={**backbone.nodes, **regrouped})
 
 
-def _largest_arrays(slots: int, unit_luts: int, capacity: dict[str, int]) -> Iterator[EngineConfig]:
+def _largest_arrays(slots: int, exact: bool, unit_luts: int, capacity: dict[str, int]) -> Iterator[EngineConfig]:
     """For each depth of the buffers, the most pixels that fit if a unit takes ``unit_luts``."""
     parts = WORD_CHANNELS // slots
     for map_rows, weight_words in product((256, 512, 1024), (4096, 8192, 16384)):
         for pixels in range(64, 1, -parts):
-            config = EngineConfig(pixels, WORD_CHANNELS, slots, map_rows * parts, min(weight_words // slots, 8192))
+            depths = map_rows * parts, min(weight_words // slots, 8192)
+            config = EngineConfig(pixels, WORD_CHANNELS, slots, *depths, exact=exact)
             needs = resources.estimate(config, whole=True)
-            luts = needs.lut + pixels * config.filters * (unit_luts - resources.unit_luts(slots))
+            luts = needs.lut + pixels * config.filters * (unit_luts - resources.unit_luts(slots, exact))
             if luts <= LUT_SHARE * capacity["lut"] and needs.bram36 <= RAM_SHARE * capacity["bram36"]:
                 yield config
                 break
@@ -96,7 +99,7 @@ def groups(backbone: Backbone, height: int, width: int, board: str) -> Rows:
     def row(name: str, unit: wiring.Component, slots: int, group: int) -> dict[str, object]:
         luts = _counts({"unit.v": module_verilog(unit, "unit")}, "unit").lut
         network, speeds = _regrouped(backbone, group), {}
-        for config in _largest_arrays(slots, luts, capacity):
+        for config in _largest_arrays(slots, not isinstance(unit, Unit), luts, capacity):
             try:
                 speeds[config] = estimate(compile_program(network, config, height, width), clocks).cycles
             except UserError:  # its map buffer is too small
@@ -110,8 +113,8 @@ def groups(backbone: Backbone, height: int, width: int, board: str) -> Rows:
         }
 
     return [
-        row("int8 multiply-add", Int8Unit(), TERMS, TERMS),
-        row("G = 1, in a unit with no maxima", ExactLogUnit(), TERMS, TERMS),
+        row("int8 multiply-add", Int8Unit(), TERMS, 1),
+        row("G = 1, in a unit with no maxima", ExactUnit(family="xilinx"), EXACT_SLOTS, 1),
         *(row(f"G = {group}", Unit(slots=group, family="xilinx"), group, group) for group in (1, 4, 8, 16)),
         row("classic neuron", Unit(slots=WORD_CHANNELS, family="xilinx"), WORD_CHANNELS, CLASSIC),
     ]

@@ -1,6 +1,6 @@
-"""What else a unit's LUTs could buy: four exact terms a clock, in logs or in int8. No engine uses these.
+"""What else a unit's LUTs could buy: four int8 multiply-adds a clock. No engine uses this.
 
-They are mapped by hand from the same cells as the BM unit, so that the comparison is fair.
+It is mapped by hand from the same cells as the BM unit, so that the comparison is fair.
 """
 
 from typing import Any
@@ -9,11 +9,9 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ref_model.codes import ACCUMULATOR_BITS, EXP_BITS
+from ref_model.codes import ACCUMULATOR_BITS
 
-from ..engine.compute.unit import EXPS
 from ..engine.compute.xilinx import XilinxCells
-from ..engine.layouts import Operand
 from ..engine.pipeline import delayed
 
 TERMS = 4
@@ -22,15 +20,6 @@ BoothDigit = data.StructLayout({"once": 1, "twice": 1, "negative": 1})
 
 
 class YardstickCells(XilinxCells):
-    def add_signed(self, magnitudes: list[Value], negative: list[Value]) -> Value:
-        """The sum of two terms, each as ``2**EXP_BITS + magnitude`` or ``2**EXP_BITS - 1 - magnitude``."""
-        first, second = (Cat(magnitude, Const(1)) for magnitude in magnitudes)
-        stages = [
-            self._lut_pair([a, b, *negative], lambda a, b, p, q: a ^ p ^ b ^ q, lambda a, b, p, q: a ^ p)
-            for a, b in zip(first, second, strict=True)
-        ]
-        return Cat(self._chain(stages))
-
     def add_unsigned(self, a: Value, b: Value) -> Value:
         return Cat(self._chain([(self._lut([x, y], lambda x, y: x ^ y), x) for x, y in zip(a, b, strict=True)]))
 
@@ -49,8 +38,8 @@ class YardstickCells(XilinxCells):
         return self._chain(stages)[0][1:]
 
 
-class _Yardstick(wiring.Component):
-    """``result`` grows by every term, and by ``offset`` for each, modulo 2**24.
+class Int8Unit(wiring.Component):
+    """``result`` grows by every product, and by 2**15 for each, modulo 2**24.
 
     Ports:
         activations: one for each term.
@@ -59,51 +48,13 @@ class _Yardstick(wiring.Component):
         result: the accumulator.
     """
 
-    def __init__(self, activation: Any, weight: Any, cells: type[YardstickCells]) -> None:
+    def __init__(self, cells: type[YardstickCells] = YardstickCells) -> None:
         self._cells = cells
-        activations, weights = data.ArrayLayout(activation, TERMS), data.ArrayLayout(weight, TERMS)
+        activations = data.ArrayLayout(signed(8), TERMS)
+        weights = data.ArrayLayout(data.ArrayLayout(BoothDigit, 4), TERMS)
         super().__init__(
             {"activations": In(activations), "weights": In(weights), "clear": In(1), "result": Out(ACCUMULATOR_BITS)}
         )
-
-    def _pair_sums(self, m: Module, cells: YardstickCells) -> list[Value]:
-        raise NotImplementedError
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        cells = self._cells(m)
-        pairs = [delayed(m, pair) for pair in self._pair_sums(m, cells)]
-        carries = Signal(len(pairs[0]))
-        for register, following in zip(
-            (self.result, carries), cells.accumulate(self.result, carries, *pairs), strict=True
-        ):
-            m.d.sync += register.eq(Mux(self.clear, 0, following))
-        return m
-
-
-class ExactLogUnit(_Yardstick):
-    """G = 1: every term gets an exp table of its own. A negative term comes out one too low."""
-
-    offset = 2**EXP_BITS
-
-    def __init__(self, cells: type[YardstickCells] = YardstickCells) -> None:
-        super().__init__(Operand, Operand, cells)
-
-    def _pair_sums(self, m: Module, cells: YardstickCells) -> list[Value]:
-        pairs = list(zip(self.activations, self.weights, strict=True))
-        logs = [delayed(m, cells.add(a.code.magnitude, w.code.magnitude, (a.live, w.live))) for a, w in pairs]
-        signs = [delayed(m, sign, 2) for sign in cells.differ([(a.code.negative, w.code.negative) for a, w in pairs])]
-        exps = [delayed(m, cells.look_up(EXPS, log)) for log in logs]
-        return [cells.add_signed(exps[n : n + 2], signs[n : n + 2]) for n in (0, 2)]
-
-
-class Int8Unit(_Yardstick):
-    """An int8 multiply-add, with no DSP."""
-
-    offset = 2**15
-
-    def __init__(self, cells: type[YardstickCells] = YardstickCells) -> None:
-        super().__init__(signed(8), data.ArrayLayout(BoothDigit, 4), cells)
 
     def _pair_sums(self, m: Module, cells: YardstickCells) -> list[Value]:
         products = []
@@ -117,3 +68,14 @@ class Int8Unit(_Yardstick):
                 partial = cells.booth_row(partial, activation, digits[number])
             products.append(delayed(m, Cat(low, partial[:-1], ~partial[-1])))
         return [cells.add_unsigned(*products[n : n + 2]) for n in (0, 2)]
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        cells = self._cells(m)
+        pairs = [delayed(m, pair) for pair in self._pair_sums(m, cells)]
+        carries = Signal(len(pairs[0]))
+        for register, following in zip(
+            (self.result, carries), cells.accumulate(self.result, carries, *pairs), strict=True
+        ):
+            m.d.sync += register.eq(Mux(self.clear, 0, following))
+        return m

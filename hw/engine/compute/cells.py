@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from amaranth import Module, Mux, Value
+from amaranth import Cat, Const, Module, Mux, Value
 from amaranth.lib.memory import Memory
 
 from ref_model.codes import EXP_BITS
@@ -49,7 +49,21 @@ class Cells:
         self.m.d.comb += port.addr.eq(log)
         return port.data
 
-    def accumulate(self, total: Value, carries: Value, a: Value, b: Value) -> tuple[Value, Value]:
-        """The next total and carries, where ``total + 2 * carries`` grows by ``a + b``."""
+    def add_signed(self, magnitudes: Sequence[Value], negative: Sequence[Value]) -> Value:
+        """Two terms, each as ``2**EXP_BITS`` plus its signed value. A negative second term is one too low."""
+        first, second = (
+            Cat(magnitude, Const(1)) ^ sign.replicate(EXP_BITS + 1)
+            for magnitude, sign in zip(magnitudes, negative, strict=True)
+        )
+        return (first + second + negative[0])[: EXP_BITS + 2]
+
+    def accumulate(
+        self, total: Value, carries: Value, a: Value, b: Value, ones: Sequence[Value] = ()
+    ) -> tuple[Value, Value]:
+        """The next total and carries, where ``total + 2 * carries`` grows by ``a + b``, and by any two ``ones``."""
         majority = (total[: len(a)] & (a | b)) | (a & b)
-        return ((total ^ a ^ b) + (carries << 1))[: len(total)], majority
+        if not ones:
+            return ((total ^ a ^ b) + (carries << 1))[: len(total)], majority
+        lowest = wire(self.m, 3, total[0] + a[0] + b[0] + ones[0] + ones[1], "lowest")
+        upper = (total ^ a ^ b)[1:] + carries + lowest[2]
+        return Cat(lowest[0], upper)[: len(total)], Cat(lowest[1:].any(), majority[1:])

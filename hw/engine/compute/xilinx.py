@@ -47,6 +47,13 @@ class XilinxCells(Cells):
             carries.extend(carry)
         return Cat(sums[: len(stages)]), carries[len(stages)]
 
+    def _first_stage(
+        self, inputs: Sequence[Value], carry: Function, bit: Function
+    ) -> tuple[tuple[Value, Value], Value]:
+        """A stage that starts a chain with any ``carry``, and ``bit`` to stand for its sum. Both come from one LUT."""
+        no_carry, lowest = self._lut_pair(inputs, lambda *pins: not carry(*pins), bit)
+        return (no_carry, Const(1)), lowest
+
     def add(self, a: Value, b: Value, live: Sequence[Value]) -> Value:
         stages = [
             self._lut_pair([x, y, *live], lambda x, y, p, q: (x ^ y) & p & q, lambda x, y, p, q: x & y & p & q)
@@ -97,12 +104,31 @@ class XilinxCells(Cells):
 
         return Cat(self._lut(list(log), column(bit)) for bit in range(EXP_BITS))
 
-    def accumulate(self, total: Value, carries: Value, a: Value, b: Value) -> tuple[Value, Value]:
-        saved = [Const(0, 1), *carries]
+    def add_signed(self, magnitudes: Sequence[Value], negative: Sequence[Value]) -> Value:
+        columns = [[a, b, *negative] for a, b in zip(*(Cat(each, Const(1)) for each in magnitudes), strict=True)]
+        first, lowest = self._first_stage(
+            columns[0], lambda a, b, p, q: (a ^ p) + (b ^ q) + p > 1, lambda a, b, p, q: a ^ b ^ q
+        )
+        stages = [
+            self._lut_pair(pins, lambda a, b, p, q: a ^ p ^ b ^ q, lambda a, b, p, q: a ^ p) for pins in columns[1:]
+        ]
+        return Cat(lowest, Cat(self._chain([first, *stages]))[1:])
+
+    def accumulate(
+        self, total: Value, carries: Value, a: Value, b: Value, ones: Sequence[Value] = ()
+    ) -> tuple[Value, Value]:
+        saved = [Const(0, 1), *carries, *[Const(0, 1)] * (len(total) - len(carries) - 1)]
+        columns = list(zip(total, a, b, saved, strict=False))
         pairs = [
             self._lut_pair(pins, lambda t, x, y, c: t ^ x ^ y ^ c, lambda t, x, y, c: t + x + y > 1)
-            for pins in zip(total, a, b, saved, strict=False)
+            for pins in columns[bool(ones) :]
         ]
         selects = [*(pair[0] for pair in pairs), total[len(a)] ^ saved[len(a)], *total[len(a) + 1 :]]
-        saved += [Const(0, 1)] * (len(total) - len(saved))
-        return self._chain(list(zip(selects, saved, strict=True)))[0], Cat(pair[1] for pair in pairs)
+        stages, majorities = list(zip(selects, saved[bool(ones) :], strict=True)), Cat(pair[1] for pair in pairs)
+        if not ones:
+            return self._chain(stages)[0], majorities
+        # Five bits meet in the lowest place, so it makes two carries: one is saved, and one enters the chain.
+        pins = [total[0], a[0], b[0], *ones]
+        first, lowest = self._first_stage(pins, lambda *bits: sum(bits) > 3, lambda *bits: sum(bits))
+        upper = self._chain([first, *stages])[0][1:]
+        return Cat(lowest, upper), Cat(self._lut(pins, lambda *bits: sum(bits) > 1), majorities)

@@ -1,11 +1,9 @@
 import numpy as np
-import pytest
 from amaranth import Cat, Const, Mux
 from amaranth.sim import Simulator
 
 from hw.engine.pipeline import wire
-from hw.estimates.yardsticks import TERMS, ExactLogUnit, Int8Unit, YardstickCells
-from ref_model.codes import EXP_TABLE
+from hw.estimates.yardsticks import TERMS, Int8Unit, YardstickCells
 
 
 class ModelledCells(YardstickCells):
@@ -26,27 +24,14 @@ class ModelledCells(YardstickCells):
         return Cat(sums), carry
 
 
-def operand(code):
-    return {"code": {"magnitude": abs(code), "negative": code < 0}, "live": code != 0}
-
-
 def booth(weight):
     bits = [0, *(weight >> n & 1 for n in range(8))]
     digits = [bits[n] + bits[n + 1] - 2 * bits[n + 2] for n in range(0, 8, 2)]
     return [{"once": abs(digit) == 1, "twice": abs(digit) == 2, "negative": digit < 0} for digit in digits]
 
 
-def log_term(a, w):
-    magnitude = int(EXP_TABLE[abs(a) + abs(w)]) if a and w else 0
-    return -1 - magnitude if (a < 0) != (w < 0) else magnitude
-
-
-@pytest.mark.parametrize(
-    ("unit", "span", "activation", "weight", "term"),
-    [(ExactLogUnit, (-31, 32), operand, operand, log_term), (Int8Unit, (-128, 128), int, booth, int.__mul__)],
-)
-def test_yardsticks_compute_what_they_are_said_to(unit, span, activation, weight, term):
-    dut, rng = unit(ModelledCells), np.random.default_rng(0)
+def test_the_int8_unit_multiplies_and_adds():
+    dut, rng, span = Int8Unit(ModelledCells), np.random.default_rng(0), (-128, 128)
     extremes = [[[span[0]] * TERMS, [end] * TERMS] for end in (span[0], span[1] - 1)]
     steps = extremes + rng.integers(*span, (100, 2, TERMS)).tolist()
     results = []
@@ -55,8 +40,8 @@ def test_yardsticks_compute_what_they_are_said_to(unit, span, activation, weight
         for values in ([[[0] * TERMS] * 2] * len(steps), steps):  # idling first shows the offsets' share
             for clock, (activations, weights) in enumerate([*values, *[[[0] * TERMS] * 2] * 8]):
                 ctx.set(dut.clear, clock == 0)
-                ctx.set(dut.activations, [activation(each) for each in activations])
-                ctx.set(dut.weights, [weight(each) for each in weights])
+                ctx.set(dut.activations, activations)
+                ctx.set(dut.weights, [booth(each) for each in weights])
                 await ctx.tick()
             results.append(ctx.get(dut.result))
 
@@ -64,10 +49,10 @@ def test_yardsticks_compute_what_they_are_said_to(unit, span, activation, weight
     simulator.add_clock(1e-8)
 
     async def warmed(ctx):
-        ctx.set(dut.weights, [weight(0)] * TERMS)
+        ctx.set(dut.weights, [booth(0)] * TERMS)
         await ctx.tick().repeat(8)
         await bench(ctx)
 
     simulator.add_testbench(warmed)
     simulator.run()
-    assert (results[1] - results[0]) % 2**24 == sum(sum(map(term, *step)) for step in steps) % 2**24
+    assert (results[1] - results[0]) % 2**24 == sum(sum(map(int.__mul__, *step)) for step in steps) % 2**24

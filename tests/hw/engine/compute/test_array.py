@@ -1,5 +1,5 @@
 from hw.engine.compute.array import Flags
-from hw.instructions import GROUP_OFFSET, TILE_GAP
+from hw.instructions import TILE_GAP
 from ref_model.codes import ACCUMULATOR_BITS
 from ref_model.fixed import group_sums
 from ref_model.layers import BMLayer
@@ -30,7 +30,7 @@ async def tiles(b):
             clock(join_codes(activations[:, step]), weights[:, step], closes=ends or (step + 1) % group == 0, ends=ends)
         last_end = len(inputs) - 1
         layer = BMLayer(weights.reshape(1, FILTERS, 1, 1, -1), None, None, group * SLOTS)
-        sums = group_sums(activations.reshape(1, PIXELS, -1), layer)[0] + GROUP_OFFSET * ceil_div(steps, group)
+        sums = group_sums(activations.reshape(1, PIXELS, -1), layer)[0] + CONFIG.group_offset * ceil_div(steps, group)
         expected += [join(pixel, ACCUMULATOR_BITS) for pixel in sums]
     clock()
     found = b.monitor("array_o")

@@ -7,13 +7,13 @@ from amaranth import Const, Value
 from amaranth.lib import wiring
 
 from hw.engine.compute import xilinx
-from hw.engine.compute.unit import Unit
+from hw.engine.compute.unit import ExactUnit, Unit
 from hw.engine.output import pool
 from hw.engine.pipeline import delayed
 from sim.toolchain.formal import Claim, Verdict
 from sim.toolchain.xilinx_cells import cell_models
 
-MODELS = cell_models("".join(f"  {cell} \n" for cell in ("LUT6", "LUT6_2", "CARRY4")))
+MODELS = cell_models("".join(f"  {cell} \n" for cell in ("LUT5", "LUT6", "LUT6_2", "CARRY4")))
 
 
 def twins_verdict(block, warm_up=0, **parameters):
@@ -43,6 +43,10 @@ def pool_verdict():
 @pytest.mark.parametrize("slots", [1, 2, 4, 8, 16])
 def test_the_units_are_proved_equal(slots):
     assert unit_verdict(slots) is Verdict.PROVED
+
+
+def test_the_exact_units_are_proved_equal():
+    assert twins_verdict(ExactUnit) is Verdict.PROVED
 
 
 def test_the_pools_are_proved_equal():
