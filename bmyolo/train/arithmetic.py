@@ -21,7 +21,8 @@ from ..kernels import neuron, winners
 CEILING = 8.0  # room for the tail of a batch-normalised map
 UNIT_LEVEL = round(STEPS * np.log2(CEILING)) - MAX_CODE  # a code's k, less the code
 UNIT = 2.0 ** (UNIT_LEVEL / STEPS)  # this grid's number for a value() of 1
-SUM_UNIT = UNIT * UNIT / TERM_SCALE  # and for 1 in the accumulator
+SATURATION = CEILING * 2 ** (0.5 / STEPS)  # what is past the last code's reach gets no gradient
+SUM_UNIT = UNIT * UNIT / TERM_SCALE  # this grid's number for 1 in the accumulator
 MAX_P = 8.0  # the p-norm's last p; past 16, the power of two codes' product would not fit a float's exponent
 
 _VALUES = value(np.arange(256).astype(np.int8)) * np.float32(UNIT)  # by a code's byte
@@ -62,9 +63,7 @@ def _nearest(x: Tensor) -> Tensor:
 
 
 def _saturated(x: Tensor) -> Tensor:
-    """What is past the last code gets no gradient."""
-    limit = CEILING * 2 ** (0.5 / STEPS)
-    return F.hardtanh(x, -limit, limit) if x.requires_grad else x
+    return F.hardtanh(x, -SATURATION, SATURATION) if x.requires_grad else x
 
 
 def round_to_codes(x: Tensor) -> Tensor:
