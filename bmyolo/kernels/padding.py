@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ref_model.fast import simd
 from ref_model.fast.simd import FEW_LANES
+from ref_model.layers import padding
 
 
 class PaddedMaps:
@@ -14,8 +15,8 @@ class PaddedMaps:
 
     def __init__(self, shape: tuple[int, ...], size: int) -> None:
         frames, height, width, channels = shape
-        pad = size // 2
-        outer = frames, height + 2 * pad, width + 2 * pad, channels
+        pad, _ = padding(size)
+        outer = frames, height + size - 1, width + size - 1, channels
         self.flat = simd.aligned_zeros((math.prod(outer) + FEW_LANES,), np.float32)  # a last vector may overhang
         self.inside = self.flat[:-FEW_LANES].reshape(outer)[:, pad : pad + height, pad : pad + width]
         self.row = size * channels  # terms that lie side by side
