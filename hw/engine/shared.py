@@ -7,9 +7,9 @@ from amaranth.lib import wiring
 
 from ..config import EngineConfig
 from ..verilog import to_verilog
-from .compute.unit import Control, Unit
+from .compute.array import relay_widths
+from .compute.unit import unit_for
 from .instance import RELAY, REQUANTISER, UNIT
-from .layouts import Operand
 from .output.requantiser import Requantiser
 from .pipeline import delayed
 
@@ -43,8 +43,8 @@ def module_verilog(block: wiring.Component, name: str) -> str:
 def engine_modules(config: EngineConfig, family: str = "generic") -> dict[str, str]:
     """Verilog text by file name."""
     blocks = {
-        UNIT: Unit(slots=config.slots, family=family),
-        **{RELAY.format(width=width): _Register(width) for width in (2, Control.size + Operand.size * config.slots)},
+        UNIT: unit_for(config, family),
+        **{RELAY.format(width=width): _Register(width) for width in (2, *relay_widths(config))},
         REQUANTISER: Requantiser(),
     }
     return {f"{name}.v": module_verilog(block, name) for name, block in blocks.items()}
