@@ -20,6 +20,7 @@ from litex.gen import LiteXModule
 from litex.gen.genlib.misc import WaitTimer
 from litex.soc.interconnect import packet, stream
 
+from .ip_checksum import lean_ip
 from .litex_core import LiteXCore
 from .ports import LinkPort
 
@@ -100,7 +101,7 @@ class Ethernet(LiteXCore):
         address, width = int(addresses.ip), 32 if wide else 8
         self.design.mac = mac = _Mac(phy, width)
         self.design.arp = arp = LiteEthARP(mac, addresses.mac, address, mhz * 1e6, dw=width)
-        self.design.ip = ip = LiteEthIP(mac, addresses.mac, address, arp.table, with_broadcast=False, dw=width)
+        self.design.ip = ip = lean_ip(mac, addresses.mac, address, arp.table, with_broadcast=False, dw=width)
         self.design.ping = _Ping(ip, address, width)
         self.design.udp = udp = LiteEthUDP(ip, address, width)
         port = udp.crossbar.get_port(addresses.port, width)
