@@ -24,7 +24,8 @@ class OpenArtix:
 
     def implement(self, design: Design, folder: Path, seed: int) -> Implementation:
         from .xc7.flow import route  # Numba and SciPy take a second to load
-        from .xray.bitstream import assemble, check_readback
+        from .xray.bitstream import assemble
+        from .xray.database import Database
 
         part = design.board.part
         tools = require_tools(self.flavour, part)
@@ -34,8 +35,7 @@ class OpenArtix:
                 raise UserError(f"the {name} clock was not timed at {mhz:g} MHz; use --tool vivado for this board")
         met = all(clock["met"] for clock in routed.timing.values())
         if met:
-            assemble(routed.fasm, part, tools, folder / BITSTREAM)
-            check_readback(routed.fasm, part, tools, folder / BITSTREAM)
+            assemble(routed.fasm, Database(tools.database, part), tools, folder / BITSTREAM)
         tool = f"bmyolo, with {self.flavour} nextpnr {tools.versions()['nextpnr']}"
         lower_mhz = lower_array_mhz(routed.timing, {CLOCK_NETS["array"]})
         return Implementation(tool, met, routed.timing, routed.area, None, lower_mhz)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ref_model.support.files import write_atomically
 from ref_model.support.progress import progress
@@ -19,13 +20,13 @@ from .device import Device, read_device
 from .fasm import slice_features, switch_features
 from .mapping import map_to_cells
 from .netlist import Netlist, read_netlist
-from .pack.atoms import Packing, pack
+from .pack.atoms import QUARTERS, Packing, pack
 from .pack.connections import Connections, find_connections
 from .pack.logic import sort_cells
-from .pack.pairs import find_pairs
+from .pack.pairs import find_neighbours, find_pairs
 from .periphery import Periphery, build_periphery
-from .place.placement import Placement, place
-from .place.problem import Problem
+from .place.placement import Placement, place, spread_out
+from .place.problem import COLUMN_PITCH, LUT, Problem
 from .route.graph import read_interconnect
 from .route.lookahead import build_lookahead, distance_delays
 from .route.negotiation import Routing, route_design
@@ -36,6 +37,7 @@ from .timing.delays import carry_delays
 from .timing.graph import build_timing_graph
 
 _UNPLACED_NS = 0.7  # a typical connection's delay
+_CROWDED = 0.84  # of the LUTs: the rest is lost between control sets, or carries signals into flip-flops
 _ATTEMPTS, _NEAR_MISS_NS = 4, 0.6  # another placement may make up so much
 
 log = logging.getLogger(__name__)
@@ -48,18 +50,31 @@ class Routed:
     area: dict[str, dict[str, float]]  # by resource
 
 
-def _pack(netlist: Netlist, pad_mhz: Mapping[str, float], device: Device) -> tuple[Packing, Connections, Timer]:
-    """Twice: the first shows which LUTs have the slack to share a site."""
+def _pack(
+    netlist: Netlist, pad_mhz: Mapping[str, float], device: Device, sites: Mapping[str, str], delays: NDArray, seed: int
+) -> tuple[Packing, Connections, Problem]:
+    """A first packing shows which LUTs have the slack to share a site. On a crowded chip, neighbours share too."""
     logic, carries = sort_cells(netlist), carry_delays(device.database.root)
     clocks = find_clocks(netlist, logic.hard, pad_mhz)
 
-    def packed(partners: dict[int, int]) -> tuple[Packing, Connections, Timer]:
-        packing = pack(logic, netlist, partners)
-        wiring = find_connections(packing)
-        return packing, wiring, Timer(build_timing_graph(netlist, packing, wiring, clocks, carries))
+    def packed(partners: dict[int, int]) -> tuple[Packing, Connections, Problem]:
+        with progress("Packing"):
+            packing = pack(logic, netlist, partners)
+            wiring = find_connections(packing)
+            timer = Timer(build_timing_graph(netlist, packing, wiring, clocks, carries))
+            return packing, wiring, Problem(netlist, packing, wiring, timer, device, sites, delays)
 
-    packing, wiring, timer = packed({})
-    return packed(find_pairs(packing, timer.analyse(np.full(len(wiring), _UNPLACED_NS)).vertices))
+    packing, wiring, problem = packed({})
+    partners = find_pairs(packing, problem.timer.analyse(np.full(len(wiring), _UNPLACED_NS)).vertices)
+    packing, wiring, problem = packed(partners)
+    room = int(_CROWDED * QUARTERS * np.count_nonzero(device.slices))
+    if (excess := np.count_nonzero(problem.atoms.kinds == LUT) - room) <= 0:
+        return packing, wiring, problem
+    places = spread_out(problem, np.random.default_rng(seed))
+    slack = problem.timer.analyse(problem.estimate(places)).vertices
+    neighbours = find_neighbours(packing, slack, places * (COLUMN_PITCH, 1), excess)
+    log.info("The chip is crowded, so %s more LUTs share a site", f"{len(neighbours):,}")
+    return packed(partners | neighbours)
 
 
 def route(
@@ -78,14 +93,14 @@ def route(
     """
     folder.mkdir(parents=True, exist_ok=True)
     netlist = read_netlist(map_to_cells(sources, top, folder), top)
-    with progress("Packing"):
+    with progress("Reading the chip's database"):
         device = read_device(Database(tools.database, part))
-        packing, wiring, timer = _pack(netlist, pad_mhz, device)
         interconnect = read_interconnect(device)
         lookahead = build_lookahead(device, interconnect)
 
     sites, delays = {pin.port: pin.site for pin in pins}, distance_delays(device, interconnect, lookahead)
-    problem = Problem(netlist, packing, wiring, timer, device, sites, delays)
+    packing, wiring, problem = _pack(netlist, pad_mhz, device, sites, delays, seed)
+    timer = problem.timer
     tried: list[tuple[Placement, Periphery, Routing]] = []
     for attempt in range(_ATTEMPTS):
         log.info("Placing %s cells", f"{len(packing.atoms):,}")

@@ -14,6 +14,7 @@ from ..synthesis import run_yosys
 NETLIST = "netlist.json"
 # A slice's eight flip-flops share one enable and one reset, so fewer than eight are cheaper with a LUT in its place.
 SMALLEST_CONTROL_SET = 8
+_SHORTEST_CHAIN = 7  # a chain takes a LUT for every bit, and a narrower adder is smaller merged with the logic round it
 _USUAL_SECONDS = 130
 # Two rounds of balancing before the mapping. Yosys's default, abc9, leaves LiteDRAM 11 LUTs deep, and this 7.
 _LEAST_DEPTH = "+strash;dch;if,-g,-K,6;strash;dch;if,-g,-K,6;strash;dch;if,-K,6;mfs2;lutpack"
@@ -38,6 +39,7 @@ def _script(sources: Mapping[str, str], top: str) -> list[str]:
         f"{synth} -run :map_memory",
         f"memory_libmap -logic-cost-rom {1 / 64} -lib {_LUT_RAMS} -lib +/xilinx/brams_xc4v.txt {_BLOCK_RAM_FEATURES}",
         "techmap -map +/xilinx/lutrams_xc5v_map.v -map +/xilinx/brams_xc6v_map.v",
+        f"techmap t:$alu r:Y_WIDTH<{_SHORTEST_CHAIN} %i",
         f"{synth} -run map_ffram:map_ffs",
         f"dfflegalize -cell $_DFFE_?P?P_ 01 -cell $_SDFFE_?P?P_ 01 -mince {SMALLEST_CONTROL_SET} "
         f"-minsrst {SMALLEST_CONTROL_SET}",

@@ -110,7 +110,7 @@ def draw_placement(netlist: Netlist, packing: Packing, placement: Placement, dev
         fill(column, row, _FREE)
     patterns = [(re.compile(pattern), colour) for pattern, colour in _PARTS.values()]
     for quarters in placement.slices():
-        atoms = (packing.atoms[index] for quarter in quarters for index in quarter[3:] if isinstance(index, int))
+        atoms = (packing.atoms[index] for quarter in quarters for index in quarter.atoms)
         names = [name for atom in atoms for name in _names(netlist, atom)] or [""]
         votes = Counter(next(colour for pattern, colour in patterns if pattern.search(name)) for name in names)
         fill(2 * quarters[0].tile[0] + quarters[0].side, quarters[0].tile[1], votes.most_common(1)[0][0])

@@ -86,7 +86,7 @@ def _cell(kind: str, pins: Mapping[str, list[int]], directions: Mapping[str, str
 def _clock_loads(packing: Packing, placement: Placement) -> Iterator[tuple[tuple[int, int], int, int]]:
     """The tile, side and clock of each slice that has one."""
     for quarters in placement.slices():
-        atoms = [packing.atoms[index] for quarter in quarters for index in quarter[3:] if isinstance(index, int)]
+        atoms = [packing.atoms[index] for quarter in quarters for index in quarter.atoms]
         for clock in {user.clock for atom in atoms for user in (atom.control, atom.memory) if user}:
             yield quarters[0].tile, quarters[0].side, clock
 

@@ -4,16 +4,16 @@ They list a tile's sites in the order of their names as text, so the pads Y9 and
 Their settings still go by name. So we ask for the other pin of such a pair, and move its settings back.
 """
 
-import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...design import Pin
 from ..tools import run
-from ..xray.toolchain import Tools, database_part
+from ..xray import database
+from ..xray.toolchain import Tools
 from .device import tile_place
 
 _PROBE = Path(__file__).with_name("hooks") / "list_upper_pads.py"
@@ -40,15 +40,13 @@ class SwappedPads:
         return paragraph
 
 
-def swapped_pairs(upper_pads: Sequence[str], package_pins: Path) -> SwappedPads:
+def swapped_pairs(upper_pads: Sequence[str], package_pins: Collection[database.Pin]) -> SwappedPads:
     """An upper pad truly has an even row."""
-    with package_pins.open() as file:
-        rows = list(csv.DictReader(file))
-    tiles = {row["tile"] for row in rows if row["site"] in upper_pads and tile_place(row["site"])[1] % 2}
+    tiles = {pin.tile for pin in package_pins if pin.site in upper_pads and pin.half}
     pairs = defaultdict(list)
-    for row in rows:
-        if row["tile"] in tiles:
-            pairs[tile_place(row["tile"])].append(row["pin"])
+    for pin in package_pins:
+        if pin.tile in tiles:
+            pairs[tile_place(pin.tile)].append(pin.name)
     return SwappedPads(dict(pairs))
 
 
@@ -58,4 +56,4 @@ def find_swapped_pads(tools: Tools, part: str, folder: Path) -> SwappedPads:
         return SwappedPads({})
     command = [*tools.nextpnr, "--chipdb", str(tools.chip_database(part)), "--run", str(_PROBE)]
     upper_pads = re.findall(r"^upper pad (\w+)$", run(command, folder, "pads.log", tools.environment()), re.MULTILINE)
-    return swapped_pairs(upper_pads, tools.database / database_part(part) / "package_pins.csv")
+    return swapped_pairs(upper_pads, database.Database(tools.database, part).pins.values())

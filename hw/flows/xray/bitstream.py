@@ -60,16 +60,16 @@ def read_frames(bit_path: Path, database: Database, tools: Tools) -> Frames:
     return frames
 
 
-def assemble(fasm_path: Path, part: str, tools: Tools, bit_path: Path) -> None:
-    database = Database(tools.database, part)
-    write_frames(fasm_frames(fasm_path, database), database, tools, bit_path)
-
-
-def check_readback(fasm_path: Path, part: str, tools: Tools, bit_path: Path) -> None:
-    """Raises ``UserError`` unless the bitstream's frames are exactly ``fasm_frames``."""
-    database = Database(tools.database, part)
-    found = read_frames(bit_path, database, tools)
-    for address, word, bit in fasm_frames(fasm_path, database).differences(found):
+def check_readback(frames: Frames, database: Database, tools: Tools, bit_path: Path) -> None:
+    """Raises ``UserError`` unless the bitstream holds exactly ``frames``."""
+    for address, word, bit in frames.differences(read_frames(bit_path, database, tools)):
         raise UserError(
-            f"{bit_path} differs from {fasm_path.name} at frame {address:#010x}, word {word}, bit {bit}; do not load it"
+            f"{bit_path} differs from its FASM at frame {address:#010x}, word {word}, bit {bit}; do not load it"
         )
+
+
+def assemble(fasm_path: Path, database: Database, tools: Tools, bit_path: Path) -> None:
+    """Write the bitstream, and check that it reads back."""
+    frames = fasm_frames(fasm_path, database)
+    write_frames(frames, database, tools, bit_path)
+    check_readback(frames, database, tools, bit_path)

@@ -50,6 +50,7 @@ class Tile:
 class Pin:
     name: str
     bank: str
+    site: str
     tile: str
     half: int  # 0 for the features IOB_Y0, ILOGIC_Y0 and OLOGIC_Y0
     function: str
@@ -100,7 +101,7 @@ class Database:
         for row in csv.DictReader((self.part_file.parent / "package_pins.csv").read_text().splitlines()):
             if "IOB33" in row["tile"]:
                 half = int(row["site"][-1]) % 2
-                pins[row["pin"]] = Pin(row["pin"], row["bank"], row["tile"], half, row["pin_function"])
+                pins[row["pin"]] = Pin(row["pin"], row["bank"], row["site"], row["tile"], half, row["pin_function"])
         return pins
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hw.design import Pin
 from hw.flows.xc7.flow import route
-from hw.flows.xray.bitstream import assemble, check_readback, read_frames, write_frames
+from hw.flows.xray.bitstream import assemble, read_frames, write_frames
 from hw.flows.xray.database import Database
 from hw.flows.xray.frames import encode
 from sim.bitstream.features import decode
@@ -45,8 +45,7 @@ class Chip:
 
     def assemble(self, fasm):
         bitstream = fasm.with_suffix(".bit")
-        assemble(fasm, self.database.part, installed_tools(), bitstream)
-        check_readback(fasm, self.database.part, installed_tools(), bitstream)
+        assemble(fasm, self.database, installed_tools(), bitstream)
         return bitstream
 
     def recover(self, bitstream, top):

@@ -23,6 +23,10 @@ class Quarter(NamedTuple):
     atom: int | None  # in its LUT
     guest: int | None  # a loose flip-flop, which enters by X
 
+    @property
+    def atoms(self) -> list[int]:
+        return [index for index in (self.atom, self.guest) if index is not None]
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -40,11 +44,16 @@ class Placement:
             yield [Quarter((x, y), side, letter, *pair) for letter, *pair in pairs if pair != [None, None]]
 
 
-def place(problem: Problem, seed: int, attempt: int = 0) -> Placement:
-    rng = np.random.default_rng([seed, attempt])
+def spread_out(problem: Problem, rng: np.random.Generator) -> NDArray:
+    """A rough place for each atom."""
     problem.time_weights[:] = 0
     with progress("Spreading the cells", spread.STEPS) as bar:
-        places = spread.spread(problem, rng, bar.update)
+        return spread.spread(problem, rng, bar.update)
+
+
+def place(problem: Problem, seed: int, attempt: int = 0) -> Placement:
+    rng = np.random.default_rng([seed, attempt])
+    places = spread_out(problem, rng)
     block_rams = spread.assign_block_rams(problem.device, problem.atoms.kinds, places)
     for atom, (tile, _) in block_rams.items():
         places[atom] = tile

@@ -20,6 +20,7 @@ from .search import TAKEN, Routes, empty_routes, route_nets
 
 MOST_PASSES = 300
 _FIRST_PRESSURE, _PRESSURE_GROWTH, _MOST_PRESSURE, _RESTART_PRESSURE = 0.3, 1.25, 2000.0, 2.0
+_CLOSING_PRESSURE = 50.0  # from here on only shared connections are routed again, and no longer late ones
 _HISTORY_NS = 0.04  # added to a node's price in each pass that ends with it shared
 _CRITICALITY = (0.1, 0.96)
 _RELAXED_NS = 2.5  # of slack, from which on a connection counts as least critical
@@ -44,6 +45,10 @@ def _by_connection(requests: Requests, values: NDArray, connections: int) -> NDA
     return largest[:-1]
 
 
+def _by_request(requests: Requests, slack: Slack) -> NDArray:
+    return np.append(slack.connections, AMPLE_SLACK)[requests.connections]
+
+
 def _snapshot(requests: Requests, routes: Routes, slack: Slack) -> Routing:
     longest = routes.lengths.max()
     hops = np.unique(routes.paths[:, :longest][np.arange(longest) < routes.lengths[:, None]])
@@ -59,11 +64,10 @@ def route_design(
     rng, slack = np.random.default_rng(seed), timer.analyse(estimate)
     criticality, again = np.zeros(len(requests.sources), np.float32), np.ones(len(requests.sources), bool)
     best: Routing | None = None
-    pressure, fruitless = _FIRST_PRESSURE, 0
+    spare, pressure, fruitless = _by_request(requests, slack), _FIRST_PRESSURE, 0
     nets = np.arange(len(requests.net_starts) - 1)
     with progress("Routing", unit="pass") as bar:
         for number in range(MOST_PASSES):
-            spare = np.append(slack.connections, AMPLE_SLACK)[requests.connections]
             urgency = np.clip(1 - (spare - min(slack.worst, 0) / 2) / _RELAXED_NS, 0, 1) ** 2
             criticality = np.maximum(np.interp(urgency, (0, 1), _CRITICALITY), criticality * _MEMORY).astype(np.float32)
             order = np.lexsort((-criticality, requests.sources))
@@ -76,9 +80,11 @@ def route_design(
             bar.set_postfix_str(f"{len(shared):,} wires shared, worst slack {slack.worst:.2f} ns", refresh=False)
             bar.update()
             log.debug("pass %d: %s, %d late", number, bar.postfix, np.count_nonzero(slack.ends < 0))
-            spare = np.append(slack.connections, AMPLE_SLACK)[requests.connections]
+            spare = _by_request(requests, slack)
             pressure = min(pressure * _PRESSURE_GROWTH, _MOST_PRESSURE)
-            again = spare < (_NEARLY_LATE_NS if number < _TIMING_PASSES else 0 if pressure < 50 else -np.inf)
+            again = spare < (
+                _NEARLY_LATE_NS if number < _TIMING_PASSES else 0 if pressure < _CLOSING_PRESSURE else -np.inf
+            )
             if not len(shared):
                 fruitless = 0 if best is None or slack.worst > best.slack.worst + 0.01 else fruitless + 1
                 if best is None or slack.worst > best.slack.worst:

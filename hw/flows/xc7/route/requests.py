@@ -38,11 +38,7 @@ class _Collector:
     def __init__(self, packing: Packing, placement: Placement, interconnect: Interconnect) -> None:
         self._packing, self._interconnect, self._rows = packing, interconnect, placement.rows
         self._homes = {
-            atom: quarter
-            for quarters in placement.slices()
-            for quarter in quarters
-            for atom in (quarter.atom, quarter.guest)
-            if atom is not None
+            atom: quarter for quarters in placement.slices() for quarter in quarters for atom in quarter.atoms
         }
         self.rows: list[tuple[int, int]] = []
         self.targets: list[list[int]] = []

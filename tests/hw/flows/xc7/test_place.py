@@ -42,7 +42,7 @@ def test_a_placement_is_legal_compact_and_repeatable(grid):
     seated = np.sort(placement.holders[placement.holders != EMPTY]).tolist()
     assert seated == [index for index, atom in enumerate(packing.atoms) if not atom.hard]
     for quarters in placement.slices():
-        atoms = [packing.atoms[index] for quarter in quarters for index in quarter[3:] if index is not None]
+        atoms = [packing.atoms[index] for quarter in quarters for index in quarter.atoms]
         assert len({atom.control for atom in atoms} - {None}) <= 1 and quarters[0].tile in problem.device.logic_tiles
     apart = np.abs(placement.tiles[problem.sources] - placement.tiles[problem.sinks]).sum(axis=1)
     assert np.median(apart) <= 3  # at random it would be about 45

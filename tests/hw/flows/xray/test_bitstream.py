@@ -90,13 +90,13 @@ def test_the_readback_passes_and_catches_one_flipped_bit(tools, database, tmp_pa
     folder.mkdir()
     fasm, bit = folder / "a.fasm", folder / "a.bit"
     fasm.write_text("\n".join([LUT, *OUTPUT, "BRAM_L_X6Y0.RAMB18_Y1.INIT_3F[255:224] = 32'hffffffff"]))
-    assemble(fasm, PART, tools, bit)
-    check_readback(fasm, PART, tools, bit)
+    assemble(fasm, database, tools, bit)
+    frames = fasm_frames(fasm, database)
     assert len(list(read_frames(bit, database, tools).differences(Frames()))) > 64
     contents = bytearray(bit.read_bytes())
     contents[len(contents) // 2] ^= 4
     bit.write_bytes(contents)
-    with pytest.raises(UserError, match=r"a\.bit differs from a\.fasm at frame 0x"):
-        check_readback(fasm, PART, tools, bit)
+    with pytest.raises(UserError, match=r"a\.bit differs from its FASM at frame 0x"):
+        check_readback(frames, database, tools, bit)
     with pytest.raises(UserError, match="does not appear to be for this part"):
-        check_readback(fasm, "xc7a100tcsg324-1", tools, bit)
+        check_readback(frames, Database(tools.database, "xc7a100tcsg324-1"), tools, bit)
