@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ref_model.architectures import BUILT_IN
 from ref_model.darknet import load_darknet
-from ref_model.formats.file_kinds import DARKNET_WEIGHTS, check_file_kind
+from ref_model.formats.file_kinds import DARKNET_WEIGHTS, ONNX, check_file_kind, is_onnx
 from ref_model.model import Model
 from ref_model.model_file import load_model
 from ref_model.shapes import IMAGE, check_graph, size_fault
@@ -19,15 +19,20 @@ DEMO_PHOTO = BUNDLED_FOLDER / "astronaut.jpg"
 def open_model(
     model: Model | Path | str | None = None, weights: Path | str | None = None, names: Path | str | None = None
 ) -> Model:
-    """A model file; or with ``weights`` a Darknet cfg or built-in name; or by default the bundled model."""
+    """A model file or an ONNX file; or with ``weights`` a Darknet cfg or built-in name; or by default the bundled model."""
     if weights is not None:
         if model is None or isinstance(model, Model) or Path(model).suffix.lower() == ".safetensors":
             if Path(weights).is_file():
                 check_file_kind(Path(weights), DARKNET_WEIGHTS)
             raise UserError(f"{weights}: Darknet weights need their network; give --model a cfg or a built-in name")
         return load_darknet(model, weights, names)
+    if isinstance(model, Path | str) and is_onnx(Path(model)):
+        from ref_model.onnx_import import load_onnx  # other models need not wait for the onnx package
+
+        check_file_kind(Path(model), ONNX)
+        return load_onnx(model, names)
     if names is not None:
-        raise UserError(f"{names}: a model file has its own class names; give --names only with --weights")
+        raise UserError(f"{names}: a model file has its own class names; give --names only with --weights or ONNX")
     if isinstance(model, Model):
         return model
     if model is None:

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from bmyolo.models import open_model
-from ref_model.formats import onnx_format
 from ref_model.model_file import save_model
 from ref_model.support.errors import UserError
 from tests.samples import small_model, write_darknet
@@ -26,12 +25,10 @@ def zip_bytes(*names):
 
 
 FILES = [
-    ("a PyTorch file; .*`bmyolo train`", torch_bytes()),
+    (r"a PyTorch file; .*`yolo export model=\S+best.\w+ format=onnx`.*`bmyolo train`", torch_bytes()),
     ("a PyTorch file", torch_bytes()[:100]),
     ("a PyTorch file", torch_bytes(_use_new_zipfile_serialization=False)),
     ("a Python pickle", pickle.dumps({})),
-    ("an ONNX model", onnx_format.model([], [], [], [])),
-    ("an ONNX model", b"\x08\x09\x12\x07pytorch"),
     ("a TensorFlow Lite model", b"\x1c\0\0\0TFL3" + bytes(40)),
     ("a Keras model", zip_bytes("metadata.json", "config.json", "model.weights.h5")),
     ("an HDF5 file", b"\x89HDF\r\n\x1a\n" + bytes(40)),
