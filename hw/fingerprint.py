@@ -15,6 +15,7 @@ _SOURCES = (
     "hw/protocol.py",
     "hw/verilog.py",
     "ref_model/codes.py",
+    "ref_model/frame_coding.py",
 )
 _GENERATORS = ("amaranth", "amaranth-boards", "migen", "litex", "litedram", "liteeth")
 

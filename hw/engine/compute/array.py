@@ -35,8 +35,9 @@ def relay_widths(config: EngineConfig) -> list[int]:
     return [Control.size + Operand.size * config.slots, _Choice.size]
 
 
-def _operands(codes: Any) -> Value:
-    return Cat(Cat(code, code.magnitude.any()) for code in codes)
+def _operands(codes: Any, muted: Value | None = None) -> Value:
+    live = Cat(code.magnitude.any() for code in codes)
+    return Cat(Cat(code, flag) for code, flag in zip(codes, live if muted is None else live & ~muted, strict=True))
 
 
 def _read_band(m: Module, rows: list[list[Value]], finishing: list[Value], name: str) -> list[Value]:
@@ -46,12 +47,7 @@ def _read_band(m: Module, rows: list[list[Value]], finishing: list[Value], name:
     m.d.sync += choice.none.eq(~Cat(finishing).any())
     for index, column in enumerate(zip(*rows, strict=True)):
         if index % RELAY_FANOUT == 0:
-            relayed = _Choice(
-                Cat(
-                    relay(m, choice.row, f"row_{name}_{index}"),
-                    relay(m, Cat(choice.none, 0), f"none_{name}_{index}")[0],
-                )
-            )
+            relayed = _Choice(relay(m, Value.cast(choice), f"choice_{name}_{index}"))
         chosen = select(relayed.row, (column * _MUX_INPUTS)[:_MUX_INPUTS])
         sums.append(delayed(m, Mux(relayed.none, 0, chosen), name="chosen"))
     return sums
@@ -75,6 +71,7 @@ class Array(wiring.Component):
     Ports:
         activations: each pixel's codes for this step.
         weights: each filter's codes for this step.
+        muted: the slots whose weights count as zeros in this step.
         flags: where groups and tiles begin and end.
         o: a finished tile's sums, one pixel a clock.
     """
@@ -86,6 +83,7 @@ class Array(wiring.Component):
             {
                 "activations": In(data.ArrayLayout(codes, config.pixels)),
                 "weights": In(data.ArrayLayout(codes, config.filters)),
+                "muted": In(config.slots),
                 "flags": In(Flags),
                 "o": Out(stream.Signature(sums_layout(config), always_ready=True)),
             }
@@ -103,7 +101,7 @@ class Array(wiring.Component):
             control.clear.eq(delayed(m, flags.begin, latency + 2)),
         ]
         finishing = [delayed(m, flags.ends, latency + 4, reset=True)]  # by row: its sums are whole in two clocks
-        weights = [delayed(m, _operands(codes), 2, name="weights") for codes in self.weights]
+        weights = [delayed(m, _operands(codes, self.muted), 2, name="weights") for codes in self.weights]
         results: list[list[Value]] = []
         for pixel in range(config.pixels):
             codes = delayed(m, Value.cast(self.activations[pixel]), pixel, name="skewed")
