@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ref_model.activations import SCALE_FREE
 from ref_model.codes import ACCUMULATOR_BITS, PIXEL_CODE, PIXEL_EXCESS, SHIFT_RANGE, STEPS, value
-from ref_model.layers import CLASSIC, BMLayer
+from ref_model.layers import CLASSIC, FRAME_KERNELS, BMLayer
 
 from .arithmetic import (
     CEILING,
@@ -42,7 +43,7 @@ class BMConv2d(FoldedConv2d):
     them those of v-, which train independently.
 
     Inputs and weights are rounded to the engine's codes, and inputs saturate at ``±CEILING``. In evaluation mode,
-    ``round_to_codes`` of the output's ReLU, or of its leaky ReLU with slope 2**(-13/4), is the engine's map exactly.
+    ``round_to_codes`` of the output, its ReLU, or its leaky ReLU with slope 2**(-13/4) is the engine's map exactly.
     Only the terms that won get a gradient. To save time, most small errors are left out of it and the rest count for
     more, which adds at most ``gradient_noise`` times their power; at 0 the gradient is exact. The classic neuron has
     too few winners to learn much that way, and takes the gradient of its branches' p-norms unless ``p`` is None.
@@ -65,7 +66,7 @@ class BMConv2d(FoldedConv2d):
         signed: bool = True,
         pixels: bool = False,
     ) -> None:
-        if group < 0 or size % 2 == 0:
+        if group < 0 or (size % 2 == 0 and (size, stride) not in FRAME_KERNELS):
             raise ValueError(f"the group must be CLASSIC or positive and the size odd, not {group} and {size}")
         super().__init__(channels, filters, size, stride, batch_norm)
         self.group, self.signed, self.pixels = group, signed and not pixels, pixels
@@ -138,18 +139,20 @@ class BMConv2d(FoldedConv2d):
         inputs = x if self.pixels else round_to_codes(x)
         kernels = straight_through(weights, round_to_codes(weights.detach())) if self.rounded else weights
         if self.p is None:  # G = 1: all that this leaves out is each term's rounding to an accumulator unit
-            return F.conv2d(inputs, kernels[0].to(x.dtype), None, self.stride, self.size // 2), 1
+            return F.conv2d(inputs, kernels[0].to(x.dtype), None, self.stride, self.padding), 1
         soft = p_norm_sums(inputs, kernels, self.stride, self.signed, self.p)
         return soft if self.soft else straight_through(soft, sums().mul_(SUM_UNIT)), 1
 
     @torch.no_grad()
-    def to_layer(self, leaky: bool = True, pool: int = 0) -> BMLayer:
-        """This convolution for the reference and the engine, with the activation and pool that follow it."""
+    def to_layer(self, activation: str = "leaky") -> BMLayer:
+        """This convolution for the reference and the engine, with the activation that follows it."""
+        if activation not in SCALE_FREE:
+            raise ValueError(f"the activation must be one of {', '.join(SCALE_FREE)}, not {activation!r}")
         scale, bias = self.folding()
         weights, levels = self._scaled_weights(scale)
         whole_bias = _whole_bias(bias, torch.exp2(levels / STEPS)).int().cpu().numpy()
         shift = (_SHIFT_OFFSET - levels).int().cpu().numpy()
-        return BMLayer(to_codes(weights), whole_bias, shift, self.group, self.stride, leaky, pool)
+        return BMLayer(to_codes(weights), whole_bias, shift, self.group, self.stride, activation)
 
     def load_layer(self, layer: BMLayer) -> None:
         """The inverse of ``to_layer``."""

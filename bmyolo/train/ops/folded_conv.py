@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ref_model.layers import padding
+
 from .pooling import max_pool
 
 _EPSILON = 1e-5
@@ -18,7 +20,7 @@ def per_filter(values: Tensor) -> Tensor:
 
 
 class FoldedConv2d(nn.Module):
-    """A float convolution padded by ``size // 2``, with a bias or a batch norm.
+    """A float convolution padded by ``(size - 1) // 2``, with a bias or a batch norm.
 
     The running gain is folded into the weights even in training, so a subclass rounds the very weights it will export.
     While ``frozen``, training uses the running statistics, as evaluation does.
@@ -31,7 +33,7 @@ class FoldedConv2d(nn.Module):
     def __init__(self, channels: int, filters: int, size: int, stride: int = 1, batch_norm: bool = False) -> None:
         super().__init__()
         self.channels, self.filters, self.size, self.stride = channels, filters, size, stride
-        self.batch_norm = batch_norm
+        self.padding, self.batch_norm = padding(size)[0], batch_norm
         self.frozen = False
         self.momentum = _MOMENTUM
         self.weight = nn.Parameter(torch.randn(filters, channels, size, size) / (channels * size * size) ** 0.5)
@@ -53,7 +55,7 @@ class FoldedConv2d(nn.Module):
         return scale, self.bias - self.mean * scale
 
     def convolve(self, x: Tensor, scale: Tensor, bias: Tensor | None, pooled: bool) -> Tensor:
-        y = F.conv2d(x, self.weight * scale[:, None, None, None], bias, self.stride, self.size // 2)
+        y = F.conv2d(x, self.weight * scale[:, None, None, None], bias, self.stride, self.padding)
         return max_pool(y, 2, 2) if pooled else y
 
     def forward(self, x: Tensor, pooled: bool = False) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bmyolo.kernels import pooling
+from ref_model.layers import padding
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -32,5 +33,5 @@ class _MaxPool2x2(torch.autograd.Function):
 def max_pool(x: Tensor, size: int, stride: int) -> Tensor:
     if size == stride == 2:
         return F.max_pool2d(x, 2, ceil_mode=True) if x.is_cuda else _MaxPool2x2.apply(x)
-    before, after = (size - 1) // 2, size // 2
+    before, after = padding(size)
     return F.max_pool2d(F.pad(x, (before, after, before, after), value=-torch.inf), size, stride)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ref_model.codes import LOWEST_LEVEL, MAX_CODE, STEPS
-from ref_model.layers import group_length
+from ref_model.layers import group_length, padding
 
 _PIXELS = 64  # fewer than a block has threads, which makes Triton load them straight into registers
 _HALVES_UP = 1 + 2e-6  # the exp table rounds its one tie, 0.5, upward
@@ -87,7 +87,7 @@ def _group_sums(
 def _layout(shape: torch.Size, size: int, terms: int, device: torch.device) -> tuple[Tensor, Tensor, int]:
     """Offsets, places and the length of a plane. One strip of padding serves both of its neighbours."""
     batch, channels, height, width = shape
-    pad = size // 2
+    pad = padding(size)[1]
     rows = torch.arange(batch * height * width, dtype=torch.int32, device=device).view(batch, height, width)
     places = F.pad(rows, (0, pad, 0, pad), value=-1).flatten()
     plane = len(places) + 2 * pad * (width + pad + 1) + _PIXELS
@@ -102,13 +102,13 @@ def group_sums(x: Tensor, weights: Tensor, group: int, stride: int) -> Tensor:
     """Products are in accumulator units. The first branch gives the positive terms and the last the negative ones."""
     batch, channels, height, width = x.shape
     branches, filters, _, size, _ = weights.shape
-    pad, window = size // 2, size * size * channels
+    (before, pad), window = padding(size), size * size * channels
     group = group_length(group, window)
     terms = triton.cdiv(window, group) * group
     offsets, places, plane = _layout(x.shape, size, terms, x.device)
 
     planes = x.new_zeros(channels, plane)
-    body = planes[:, pad * (width + pad + 1) :][:, : len(places)].unflatten(1, (batch, height + pad, width + pad))
+    body = planes[:, before * (width + pad + 1) :][:, : len(places)].unflatten(1, (batch, height + pad, width + pad))
     body[:, :, :height, :width] = x.transpose(0, 1)
     block = 64 if filters % 64 == 0 else 32 if filters > 16 else 16
     pitch = triton.cdiv(filters, block) * block
@@ -169,8 +169,8 @@ def _gradients(
 def gradients(maps: Tensor, weights: Tensor, group: int, stride: int, errors: Tensor) -> tuple[Tensor, Tensor]:
     """``winners.gradients``."""
     (_, height, width, channels), size = maps.shape, weights.shape[2]
-    pad, row = size // 2, size * channels
-    source, weights = F.pad(maps.float(), (0, 0, pad, pad, pad, pad)).contiguous(), weights.float().contiguous()
+    (pad, after), row = padding(size), size * channels
+    source, weights = F.pad(maps.float(), (0, 0, pad, after, pad, after)).contiguous(), weights.float().contiguous()
     for_source, for_weights = torch.zeros_like(source), torch.zeros_like(weights)
     frame, down, across, filters = errors.nonzero(as_tuple=True)
     pitch, terms = source.shape[2] * channels, torch.arange(size * row, device=maps.device)

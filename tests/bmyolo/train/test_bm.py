@@ -13,8 +13,7 @@ from bmyolo.train.bm import GREY_LEVEL, BMConv2d
 from bmyolo.train.ops.folded_conv import FoldedConv2d
 from bmyolo.train.ops.pooling import max_pool
 from ref_model import fixed
-from ref_model.backbone import Backbone
-from ref_model.codes import encode, requantise, value
+from ref_model.codes import encode, value
 from ref_model.layers import CLASSIC
 from ref_model.seeded import seeded_frame
 
@@ -78,18 +77,21 @@ def test_evaluation_gives_the_reference_codes(device, group, channels, filters, 
     ours = to_codes(round_to_codes(F.leaky_relu(conv.eval()(x), SLOPE)))
     layer = conv.to_layer()
     for codes, found in zip(to_codes(round_to_codes(x)), ours, strict=True):
-        np.testing.assert_array_equal(found, requantise(fixed.group_sums(codes, layer) + layer.bias, layer.shift, True))
+        np.testing.assert_array_equal(found, fixed.run_layer(codes, layer))
     assert len(np.unique(ours)) > 20
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("group", [1, 3, CLASSIC])
-def test_a_first_layer_codes_pixels_as_the_engine_does(device, group):
-    conv = trained_looking(BMConv2d(3, 8, 3, batch_norm=True, group=group, pixels=True)).eval().to(device)
+@pytest.mark.parametrize(
+    ("group", "size", "stride", "activation"),
+    [(1, 3, 1, "relu"), (1, 6, 2, "linear"), (3, 3, 1, "relu"), (CLASSIC, 3, 1, "relu")],
+)
+def test_a_first_layer_codes_pixels_as_the_engine_does(device, group, size, stride, activation):
+    conv = trained_looking(BMConv2d(3, 8, size, stride, batch_norm=True, group=group, pixels=True)).eval().to(device)
     frame = seeded_frame(16, 24)
     y = conv(torch.from_numpy(frame).to(device).movedim(-1, 0)[None] * GREY_LEVEL)
-    wanted = fixed.run_backbone(Backbone((conv.to_layer(leaky=False),), (0,)), frame)[0]
-    np.testing.assert_array_equal(to_codes(round_to_codes(y.relu()))[0], wanted)
+    wanted = fixed.run_layer(frame, conv.to_layer(activation))
+    np.testing.assert_array_equal(to_codes(round_to_codes(y.relu() if activation == "relu" else y))[0], wanted)
 
 
 @pytest.mark.parametrize("group", [4, CLASSIC])

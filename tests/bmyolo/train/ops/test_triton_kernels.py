@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.long, pytest.mark.skipif(platform.system() != "Linux",
 
 LAYERS = [  # group, channels, filters, size, stride
     (1, 5, 7, 3, 1),
+    (1, 3, 8, 6, 2),
     (4, 6, 40, 3, 2),
     (7, 9, 64, 1, 1),
     (64, 4, 3, 3, 1),
