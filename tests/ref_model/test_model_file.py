@@ -16,22 +16,26 @@ from ref_model.model_file import load_model, save_model
 from ref_model.support.errors import UserError
 from tests.samples import CFG, small_model, write_darknet
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+STORED = Path(__file__).parent / "stored"
+FORMAT_1 = STORED / "format_1"
 
 
-def test_format_1_still_opens_and_gives_its_output():
-    """These two files stand for every model that users have stored. Never write them again."""
-    model = load_model(FORMAT_1 / "model.safetensors")
-    expected = safetensors.numpy.load_file(FORMAT_1 / "expected.safetensors")
-    maps = run_backbone(model.backbone, expected["frame"])
-    assert model.names == ("cat", "traffic light")
-    assert model.backbone.outputs == (2, 4)
-    for node in model.backbone.outputs:
-        assert np.array_equal(maps[node], expected[f"map.{node}"])
-    boxes = find_boxes(model.network.graph, Head(model).run(maps), 0.25, 0.45)
-    assert boxes.classes.tolist() == expected["classes"].tolist()
-    np.testing.assert_allclose(boxes.scores, expected["scores"], atol=1e-4)
-    np.testing.assert_allclose(boxes.corners, expected["corners"], atol=1e-2)
+@pytest.mark.parametrize(("version", "outputs"), [(1, (2, 4)), (2, (13, 19, 22, 23))])
+def test_a_stored_model_still_opens_and_gives_its_output(version, outputs, tmp_path):
+    """These files stand for every model that users have stored. Never write them again."""
+    folder = STORED / f"format_{version}"
+    expected = safetensors.numpy.load_file(folder / "expected.safetensors")
+    save_model(load_model(folder / "model.safetensors"), tmp_path / "saved again")
+    for model in map(load_model, (folder / "model.safetensors", tmp_path / "saved again")):
+        maps = run_backbone(model.backbone, expected["frame"])
+        assert model.names == ("cat", "traffic light")
+        assert model.backbone.outputs == outputs
+        for node in outputs:
+            assert np.array_equal(maps[node], expected[f"map.{node}"])
+        boxes = find_boxes(model.network.graph, Head(model).candidates(maps, 0.25), 0.25, 0.45)
+        assert boxes.classes.tolist() == expected["classes"].tolist() != []
+        np.testing.assert_allclose(boxes.scores, expected["scores"], atol=1e-4)
+        np.testing.assert_allclose(boxes.corners, expected["corners"], atol=1e-2)
 
 
 @pytest.mark.parametrize("kind", ["bm", "float"])
@@ -85,12 +89,31 @@ EDITS = {
 }
 
 
-@pytest.mark.parametrize("message", EDITS)
+def _layer(description, number):
+    return description["backbone"]["layers"][number]
+
+
+FORMAT_2_EDITS = {
+    "backbone has a layer of unknown type 'blur'": lambda d, t: _layer(d, 1).update(type="blur"),
+    "unknown setting 'pool'": lambda d, t: _layer(d, 1).update(pool=2),
+    r"its 'sources' is \[0, 8\]": lambda d, t: _layer(d, 1).update(sources=[[0, 8]]),
+    "node 1: its sources are not channels": lambda d, t: _layer(d, 1).update(sources=[[3, 0, 8]]),
+    "two of its backbone's layers have one number": lambda d, t: d["backbone"]["layers"].append(_layer(d, 0)),
+    "2,000 layers, past the limit": lambda d, t: d["backbone"].update(layers=[_layer(d, 0)] * 2000),
+    "backbone.0.knee": lambda d, t: t.pop("backbone.0.knee"),
+    "cannot add 16 channels": lambda d, t: t.update({"backbone.4.weights": t["backbone.0.weights"].copy()}),
+    "frame coding 'jpeg'": lambda d, t: d["backbone"].update(frame_coding="jpeg"),
+    "gate 22 needs a finite scale": lambda d, t: t["gate.22.offset"].fill(np.inf),
+}
+
+
+@pytest.mark.parametrize("message", EDITS | FORMAT_2_EDITS)
 def test_a_damaged_model_is_named(message, tmp_path):
-    with safetensors.safe_open(FORMAT_1 / "model.safetensors", "numpy") as file:
+    path = STORED / f"format_{1 if message in EDITS else 2}" / "model.safetensors"
+    with safetensors.safe_open(path, "numpy") as file:
         description = json.loads(file.metadata()["bmyolo"])
-    tensors = safetensors.numpy.load_file(FORMAT_1 / "model.safetensors")
-    EDITS[message](description, tensors)
+    tensors = safetensors.numpy.load_file(path)
+    (EDITS | FORMAT_2_EDITS)[message](description, tensors)
     safetensors.numpy.save_file(tensors, tmp_path / "a.safetensors", {"bmyolo": json.dumps(description)})
     with pytest.raises(UserError, match=f"a.safetensors: .*{message}"):
         load_model(tmp_path / "a.safetensors")
