@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
+from hw.compiler import compile_program
 from hw.config import engine_for
 from ref_model.darknet import read_graph
 from ref_model.fast.threads import in_threads_with_progress
 from ref_model.formats.names import name_key, read_names
-from ref_model.graph import Network
+from ref_model.frame_coding import FINE
+from ref_model.graph import HostNode, Network, SigmoidYolo, Yolo
 from ref_model.layers import CLASSIC
 from ref_model.model import Model
-from ref_model.shapes import weight_shapes
+from ref_model.shapes import weight_shapes, yolo_nodes
 from ref_model.support.errors import UserError
 
-from ..convert import check_engine
+from ..convert import find_cut
+from ..convert.cut import CUTS
 from ..convert.plan import DEFAULT_GROUP
 from ..datasets.labels import Dataset, Photo, read_dataset
 from ..images import open_image
@@ -28,6 +31,7 @@ from .loop.stages import Phase, StageRequest, parse_stages, plan_phases
 from .net import Net
 from .recipe import Recipe
 from .surgery.initialisation import reshape_model, with_fitted_anchors
+from .wiring import cut_at, cut_of
 
 MAX_HELD_OUT = 200  # by default, and at most a tenth of the photos
 _FINE_TUNING = {"epochs": 50, "rate": 5e-4}  # stage classical, when it starts from weights
@@ -41,15 +45,23 @@ class Job:
     held_out: list[Photo]
     held_out_name: str  # where those come from
     class_names: Sequence[str]  # none without labels
+    requests: list[StageRequest]
+    start: Model
     student: Net
     teacher: Net | None
     groups: dict[int, int]  # the G to reach, by backbone convolution
     phases: list[Phase]
     identity: Identity
 
-    def phases_of(self, stages: str) -> list[Phase]:
-        """For another ``--stages``. The student must be as it started."""
-        return _plan(parse_stages(stages), self.recipe, self.student, self.groups, len(self.photos))
+    def as_begun(self, stages: str | None, outputs: Sequence[int]) -> Self:
+        """With the stages and the cut that a checkpoint has, which an earlier release may have chosen otherwise."""
+        student = self.student
+        if tuple(outputs) != student.outputs:
+            torch.manual_seed(self.recipe.seed)
+            student = Net(self.start, cut_at(student.graph, outputs))
+        requests, groups = parse_stages(stages) if stages else self.requests, _groups(self.recipe, student)
+        phases = _plan(requests, self.recipe, student, groups, len(self.photos))
+        return replace(self, requests=requests, student=student, groups=groups, phases=phases)
 
 
 def _open_start(recipe: Recipe) -> Model:
@@ -104,6 +116,28 @@ def _check_stages(requests: Sequence[StageRequest], recipe: Recipe, model: Model
         if stage.teacher and not stage.labels and not has_teacher:
             raise UserError(f"stage {stage.name} needs the float network; give its model file as --teacher")
         is_bm = is_bm or stage.converts
+
+
+def _check_network(recipe: Recipe, model: Model, dataset: Dataset) -> None:
+    graph = model.network.graph
+    for index, node in enumerate(graph.nodes):
+        if isinstance(node, HostNode):
+            raise UserError(
+                f"{recipe.model}: layer {index} is {node.description}, which cannot be trained here; "
+                "train it where it came from, and then use bmyolo convert"
+            )
+    scale = next(iter(yolo_nodes(graph).values()))
+    if dataset.names and (isinstance(scale, SigmoidYolo) or not isinstance(scale, Yolo)):
+        kind = "YOLOv5's head" if isinstance(scale, SigmoidYolo) else "an anchor-free head, as YOLOv8 has"
+        raise UserError(
+            f"{recipe.model}: labels cannot train {kind}; train it where it came from, "
+            "or give only --images DIR to distil it"
+        )
+    if model.backbone and recipe.cut and find_cut(graph, recipe.cut).outputs != cut_of(model).outputs:
+        raise UserError(
+            f"{recipe.model}: a BM model keeps its own cut, which is not --cut {recipe.cut}; "
+            "leave that option out, or start from its teacher"
+        )
 
 
 def _chosen_classes(recipe: Recipe, dataset: Dataset) -> Dataset:
@@ -165,6 +199,7 @@ def prepare(recipe: Recipe) -> Job:
     model = _open_start(recipe)
     names = read_names(recipe.names) if recipe.names else ()
     dataset = _chosen_classes(recipe, read_dataset(recipe.labels, recipe.images, names))
+    _check_network(recipe, model, dataset)
     requests = parse_stages(recipe.stages or _default_stages(recipe, model, dataset))
     _check_stages(requests, recipe, model, dataset)
     classical = requests[0].stage.name == "classical"
@@ -183,10 +218,10 @@ def prepare(recipe: Recipe) -> Job:
     if classical:
         model = _classical_start(recipe, model, photos, dataset.names)
     torch.manual_seed(recipe.seed)
-    student = Net(model)
+    student = Net(model, None if model.backbone else find_cut(model.network.graph, recipe.cut or CUTS[0]), FINE)
     teacher, groups, graph = _open_teacher(recipe, student), _groups(recipe, student), student.graph
     if any(request.stage.converts for request in requests):
-        check_engine(graph, [*groups.values()], engine_for(recipe.board))
+        compile_program(student.cut.template([*groups.values()]), engine_for(recipe.board), graph.height, graph.width)
     # A bad photo must not wait for the first stage's end to be found.
     in_threads_with_progress(
         "checking held-out photos", lambda photo: fit_photo(photo, graph.height, graph.width, model.resize)[1], held_out
@@ -197,8 +232,10 @@ def prepare(recipe: Recipe) -> Job:
         held_out=held_out,
         held_out_name="held out, from its validation split" if dataset.held_out else "held out, at random",
         class_names=dataset.names,
+        requests=requests,
+        start=model,
         student=student,
-        teacher=Net(teacher) if teacher else None,
+        teacher=Net(teacher, cut_at(graph, student.outputs)) if teacher else None,
         groups=groups,
         phases=_plan(requests, recipe, student, groups, len(photos)),
         identity=run_identity(recipe, photos, held_out, model, teacher),

@@ -1,21 +1,29 @@
 """From a recipe to a model file."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
 
+from ref_model.model import Model
 from ref_model.model_file import save_model
 from ref_model.support.errors import UserError, one_line
+from ref_model.support.integers import ceil_div
 from ref_model.support.outputs import check_outputs
 
-from ..datasets.labels import dataset_files
+from ..convert.gates import with_gates
+from ..datasets.labels import Photo, dataset_files
 from ..datasets.summary import log_split
+from .batches import fit_photo
 from .job import Job, prepare
 from .loop.checkpoint import load_checkpoint
 from .loop.distributed import ProcessGroup, process_group
 from .recipe import Recipe
 from .trainer import RunFolder, Trainer
+
+_GATE_PHOTOS = 24
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +54,14 @@ def _log_job(job: Job, processes: ProcessGroup) -> None:
     log.info("%s; %s on %d x %s", network, ", ".join(stages), processes.size, processes.device.type)
 
 
+def _finished(model: Model, photos: Sequence[Photo]) -> Model:
+    """With gates for the weights as they now are, if its cut allows any."""
+    if not model.backbone:
+        return model
+    graph, some = model.network.graph, photos[:: ceil_div(len(photos), _GATE_PHOTOS)]
+    return with_gates(model, np.stack([fit_photo(photo, graph.height, graph.width, model.resize)[0] for photo in some]))
+
+
 def train(recipe: Recipe, output: Path, device: str = "auto", overwrite: bool = False) -> None:
     """Resumes, if an earlier run of this recipe to this output was cut short."""
     check_outputs([output], recipe.files, overwrite)  # at once, as reading a large data set takes minutes
@@ -65,7 +81,7 @@ def train(recipe: Recipe, output: Path, device: str = "auto", overwrite: bool = 
         try:
             with FileLock(folder.lock, timeout=0):
                 _log_job(job, processes)
-                save_model(trainer.run().export(), output)
+                save_model(_finished(trainer.run().export(), job.photos), output)
                 folder.checkpoint.unlink(missing_ok=True)
                 log.info("wrote %s; its plot is %s", output, folder.plot)
         except Timeout:

@@ -30,6 +30,7 @@ class Recipe:
     size: tuple[int, int] | None = None
     resize: str | None = None
     keep_anchors: bool = False
+    cut: str | None = None
     group: int | None = None
     first_group: int | None = None
     board: str = BOARD

@@ -23,7 +23,7 @@ from .batches import Batch, Batches
 from .job import Job
 from .loop.checkpoint import FORMAT_VERSION, StateDict, TrainingState, load_checkpoint, other_run_error, save_checkpoint
 from .loop.distributed import ProcessGroup
-from .loop.migration import has_weights_of
+from .loop.migration import has_weights_of, stored_outputs
 from .loop.plots import plot_progress
 from .loop.schedule import Schedule, trained_layers
 from .loop.stages import Phase, stage_ranges
@@ -69,7 +69,7 @@ class RunFolder:
 
 class Trainer:
     def __init__(self, job: Job, folder: RunFolder, processes: ProcessGroup) -> None:
-        self.job, self.folder, self.processes, self.phases = job, folder, processes, job.phases
+        self.job, self.folder, self.processes = job, folder, processes
         self.student = job.student.to(processes.device)
         self.teacher = job.teacher.to(processes.device) if job.teacher else None
         self.state = TrainingState(job.identity)
@@ -79,6 +79,10 @@ class Trainer:
             job.photos, graph.height, graph.width, self.student.resize, processes.device, recipe.seed, recipe.mirror
         )
         self._saved_at = time.monotonic()
+
+    @property
+    def phases(self) -> list[Phase]:
+        return self.job.phases
 
     def run(self) -> Net:
         if self.folder.checkpoint.exists():
@@ -140,7 +144,13 @@ class Trainer:
         if phase.stage.name == "fit":
             recipe, paths, groups = self.job.recipe, [photo.path for photo in self.job.photos], self.job.groups
             fitted = convert(
-                model, paths, [*groups.values()], effort=phase.rate, seed=recipe.seed, mirror=recipe.mirror
+                model,
+                paths,
+                [*groups.values()],
+                cut=recipe.cut or "backbone",
+                effort=phase.rate,
+                seed=recipe.seed,
+                mirror=recipe.mirror,
             )
             self.teacher, self.student = self.student, Net(fitted).to(self.processes.device)
             self.student.unfold(self._calibration_frames())
@@ -278,6 +288,7 @@ class Trainer:
     def _save(self, optimiser: torch.optim.Optimizer | None = None) -> None:
         if self.processes.is_main and all(parameter.isfinite().all() for parameter in self.student.parameters()):
             self.state.groups = [(index, conv.group) for index, conv in self.student.bm_convs.items()]
+            self.state.frame_coding = self.student.frame_coding
             moments = {
                 f"{name}:{moment}": tensor
                 for name, parameter in self.student.named_parameters()
@@ -294,9 +305,10 @@ class Trainer:
 
     def _restore(self) -> None:
         self.state, self._saved = load_checkpoint(self.folder.checkpoint, self.job.identity)
-        if self.state.stages:
-            self.phases = self.job.phases_of(self.state.stages)
-        if self.state.version < FORMAT_VERSION:
+        self.job = self.job.as_begun(self.state.stages, stored_outputs(self._saved["student"]))
+        self.student = self.job.student.to(self.processes.device)
+        self.student.frame_coding = self.state.frame_coding
+        if self.state.version < 3:
             self._check_stored_networks()
         if stored := self._saved.pop("teacher", None):
             self.teacher = self.teacher or deepcopy(self.student)
@@ -306,8 +318,9 @@ class Trainer:
                 self.student.make_bm(index, group)
         self.student.load_state_dict(self._saved.pop("student"))
         log.info("%s: resuming at step %s", self.folder.checkpoint, f"{self.state.total_steps:,}")
-        if self.state.version < FORMAT_VERSION:
+        if self.state.version < 3:
             self._migrate()
+        self.state.version = FORMAT_VERSION
 
     def _check_stored_networks(self) -> None:
         """An earlier format names neither teacher nor backbone, but may hold untrained copies of them."""
@@ -333,7 +346,6 @@ class Trainer:
             self._record_start(phase)
             self.student.load_state_dict(trained)
             state.scores = scores
-        state.version = FORMAT_VERSION
 
     def _move_batch_norms(self) -> None:
         """From before each pool to after it. The outputs do not change."""

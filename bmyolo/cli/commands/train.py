@@ -42,6 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     network.add_argument("--size", type=options.input_size, metavar="W[xH]", help="input size (default: the model's)")
     network.add_argument("--resize", choices=("letterbox", "stretch"), help="how photos are fitted to that size")
     network.add_argument("--keep-anchors", action="store_true", help="from scratch, use the cfg's and not k-means")
+    network.add_argument(
+        "--cut", choices=("backbone", "neck"),
+        help="the engine runs the feature extractor, or all but each scale's last convolution (default: backbone)",
+    )  # fmt: skip
     network.add_argument("--group", type=group_size, metavar="N|all", help="G after the first layer (default: 4)")
     network.add_argument("--first-group", type=group_size, metavar="N|all", help="G in the first layer (default: 1)")
     options.add_board_option(network, "the board that must be able to run the model")

@@ -9,13 +9,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from ref_model.frame_coding import PLAIN
 from ref_model.support.errors import UserError
 from ref_model.support.files import atomic_path
 
 from .identity import Identity
 from .migration import upgraded_record
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _KEY = "bmyolo.checkpoint"
 
 StateDict = dict[str, Tensor]
@@ -26,6 +27,7 @@ class TrainingState:
     recipe: Identity
     version: int = FORMAT_VERSION
     stages: str | None = None  # followed in place of the command's, in a run that began in an earlier format
+    frame_coding: str = PLAIN  # the student's
     phase: int = 0
     step: int = 0  # of this phase
     seconds: float = 0.0  # of this phase

@@ -9,6 +9,8 @@ from dataclasses import asdict
 from typing import Any
 
 from bmyolo.datasets.dataset import Photo
+from ref_model.backbone import Backbone
+from ref_model.layers import AddLayer, BMLayer
 from ref_model.model import Model
 
 from ..recipe import Recipe
@@ -44,6 +46,17 @@ def _whole_model(model: Model) -> Iterator[bytes]:
     yield from (scale.order.tobytes() + scale.scale.tobytes() for scale in model.scales.values())
 
 
+def _wiring(backbone: Backbone) -> Iterator[bytes]:
+    """What a backbone holds besides its convolutions' weights, biases and shifts."""
+    yield backbone.frame_coding.encode()
+    for node, wired in backbone.nodes.items():
+        yield repr((node, [[*map(int, source)] for source in wired.sources])).encode()
+        if isinstance(layer := wired.layer, BMLayer):
+            yield layer.knees.tobytes()
+        elif isinstance(layer, AddLayer):
+            yield layer.weights.tobytes() + layer.shift.tobytes()
+
+
 def run_identity(
     recipe: Recipe, photos: Sequence[Photo], held_out: Sequence[Photo], start: Model, teacher: Model | None
 ) -> Identity:
@@ -57,4 +70,5 @@ def run_identity(
         "photo files": _digest(b"%d," % photo.path.stat().st_size for photo in (*photos, *held_out)),
         "starting weights": _digest(_whole_model(start)),
         "teacher": teacher and _digest(_whole_model(teacher)),
+        "starting backbone": start.backbone and _digest(_wiring(start.backbone)),
     }

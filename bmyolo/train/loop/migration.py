@@ -2,6 +2,7 @@
 
 Format 1 normalised each map before its pool, and scored a stage by AP50 alone; ``Trainer`` mends both as it resumes.
 Formats 1 and 2 have less of the run's identity, other names for three fields, and another reading of ``--stages``.
+Formats 1 to 3 were written when the engine ran only a chain, so their runs may have a shorter cut than today's.
 """
 
 import re
@@ -15,7 +16,7 @@ from .identity import Identity
 from .stages import PUBLISHED
 
 _RENAMED_FIELDS = {"easing": "annealing", "settled": "rounded", "before": "start_quality"}
-_NEW_IN_IDENTITY = ("held-out photos", "photo files", "starting weights", "teacher")
+_NEW_IN_IDENTITY = ("held-out photos", "photo files", "starting weights", "teacher", "starting backbone")
 
 
 def _stages_as_then_read(text: str) -> str:
@@ -25,11 +26,18 @@ def _stages_as_then_read(text: str) -> str:
 
 
 def upgraded_record(record: dict[str, Any], identity: Identity) -> dict[str, Any]:
-    """The JSON of format 1 or 2 in today's fields. What it did not record of its run is taken from ``identity``."""
+    """The JSON of an earlier format in today's fields. What it did not record of its run is taken from ``identity``."""
     record = {_RENAMED_FIELDS.get(name, name): value for name, value in record.items()}
-    stages = record["recipe"]["stages"]
+    if record["version"] < 3:
+        stages = record["recipe"]["stages"]
+        record["stages"] = stages and _stages_as_then_read(stages)
     unrecorded = {name: value for name, value in identity.items() if name in _NEW_IN_IDENTITY}
-    return record | {"recipe": record["recipe"] | unrecorded, "stages": stages and _stages_as_then_read(stages)}
+    return record | {"recipe": unrecorded | record["recipe"]}
+
+
+def stored_outputs(student: dict[str, Tensor]) -> list[int]:
+    """The backbone's maps that a stored network's head reads, which tell its cut."""
+    return sorted({int(name.split(".")[1]) for name in student if name.startswith("readers.")})
 
 
 def has_weights_of(stored: dict[str, Tensor], net: Net) -> bool:

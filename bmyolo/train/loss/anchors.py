@@ -5,11 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.graph import Floats, Graph
+from ref_model.graph import Floats, Graph, Yolo
 from ref_model.shapes import yolo_nodes
 
 ASSIGNMENT_IOU = 0.35  # an anchor whose shape overlaps a box's by this much learns it too, beside the best one
 _MOST_SAMPLES, _ROUNDS = 50_000, 100  # of k-means, which they keep to a few seconds
+
+
+def anchored_scales(graph: Graph) -> dict[int, Yolo]:
+    """All the scales of a network that labels can train."""
+    return {node: scale for node, scale in yolo_nodes(graph).items() if isinstance(scale, Yolo)}
 
 
 def shape_overlap(sides: NDArray, anchors: NDArray) -> NDArray:
@@ -43,7 +48,7 @@ class Assignment:
 
 def assign(graph: Graph, grids: dict[int, tuple[int, int]], images: NDArray, boxes: Floats) -> dict[int, Assignment]:
     """By [yolo] node, whose (rows, columns) are in ``grids``. A prediction that two boxes want gets the better fit."""
-    yolos = yolo_nodes(graph)
+    yolos = anchored_scales(graph)
     sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
     overlaps = {node: shape_overlap(sides, np.array(yolo.anchors)[list(yolo.mask)]) for node, yolo in yolos.items()}
     enough = np.minimum(np.hstack([*overlaps.values()]).max(1, keepdims=True), ASSIGNMENT_IOU)

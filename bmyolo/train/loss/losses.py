@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ref_model.graph import Graph, Yolo
-from ref_model.shapes import BOX_FIELDS, sources, yolo_nodes
+from ref_model.graph import AnchorFreeYolo, Graph, Route, Yolo
+from ref_model.shapes import BOX_FIELDS, BOX_SIDES, sources, yolo_nodes
 
 from ..batches import Batch, to_device
 from ..net import Maps
-from .anchors import Assignment, assign
+from .anchors import Assignment, anchored_scales, assign
 
 BOX_WEIGHT = 3.0
 MAP_WEIGHT = 20.0
@@ -85,7 +85,7 @@ def _scale_loss(predictions: Tensor, yolo: Yolo, graph: Graph, batch: Batch, ass
 
 def label_loss(maps: Maps, graph: Graph, batch: Batch) -> Tensor:
     """Generalised IoU for the boxes; cross-entropy for the objectness, with its ignore threshold, and the classes."""
-    yolos = yolo_nodes(graph)
+    yolos = anchored_scales(graph)
     grids = {node: (maps[node].shape[2], maps[node].shape[3]) for node in yolos}
     assignments = assign(graph, grids, batch.images, batch.boxes)
     losses = [_scale_loss(_predictions(maps[n], yolo), yolo, graph, batch, assignments[n]) for n, yolo in yolos.items()]
@@ -103,17 +103,42 @@ def _divergence(student: Tensor, teacher: Tensor) -> Tensor:
     return F.softplus(student) - F.softplus(teacher) - teacher.sigmoid() * (student - teacher)
 
 
+def _anchored_divergence(student: Tensor, teacher: Tensor, yolo: Yolo) -> Tensor:
+    ours, theirs = _predictions(student, yolo), _predictions(teacher, yolo)
+    divergence = _divergence(ours, theirs)
+    details = divergence[..., :2].sum(-1) + divergence[..., BOX_FIELDS:].sum(-1)
+    details = details + BOX_WEIGHT * (ours[..., 2:4] - theirs[..., 2:4]).square().sum(-1)
+    return (divergence[..., _OBJECTNESS] + theirs[..., _OBJECTNESS].sigmoid() * details).sum()
+
+
+def _anchor_free_divergence(student: Tensor, teacher: Tensor, scale: AnchorFreeYolo) -> Tensor:
+    """With no objectness, the teacher's best class says how far it sees an object."""
+    fields = [BOX_SIDES * scale.bins, scale.classes]
+    (our_box, ours), (their_box, theirs) = (raw.movedim(1, -1).float().split(fields, -1) for raw in (student, teacher))
+    if scale.bins == 1:
+        details = (our_box - their_box).square()
+    else:
+        logs = (box.unflatten(-1, (BOX_SIDES, -1)).log_softmax(-1).flatten(-2) for box in (our_box, their_box))
+        details = F.kl_div(next(logs), next(logs), reduction="none", log_target=True)
+    return _divergence(ours, theirs).sum() + (theirs.amax(-1).sigmoid() * details.sum(-1)).sum()
+
+
+def _last_hidden_nodes(graph: Graph) -> set[int]:
+    """Those that each scale's last convolutions read."""
+    lasts = (sources(graph, n - 1) if isinstance(graph.nodes[n - 1], Route) else [n - 1] for n in yolo_nodes(graph))
+    return {source for nodes in lasts for node in nodes for source in sources(graph, node)}
+
+
 def teacher_loss(student: Maps, teacher: Maps, graph: Graph) -> Tensor:
     """The last hidden maps, every objectness, and the boxes and classes as far as the teacher sees an object.
 
     The backbone's maps are left free, so that its errors can go where the head does not look.
     """
-    hidden = {source for node in yolo_nodes(graph) for source in sources(graph, node - 1)} & {*student}
+    hidden = _last_hidden_nodes(graph) & {*student}
     losses = [MAP_WEIGHT * map_loss(student[node], teacher[node]) for node in sorted(hidden)]
-    for node, yolo in yolo_nodes(graph).items():
-        ours, theirs = _predictions(student[node], yolo), _predictions(teacher[node], yolo)
-        divergence = _divergence(ours, theirs)
-        details = divergence[..., :2].sum(-1) + divergence[..., BOX_FIELDS:].sum(-1)
-        details = details + BOX_WEIGHT * (ours[..., 2:4] - theirs[..., 2:4]).square().sum(-1)
-        losses.append((divergence[..., _OBJECTNESS] + theirs[..., _OBJECTNESS].sigmoid() * details).sum() / len(ours))
+    for node, scale in yolo_nodes(graph).items():
+        if isinstance(scale, Yolo):
+            losses.append(_anchored_divergence(student[node], teacher[node], scale) / len(student[node]))
+        else:
+            losses.append(_anchor_free_divergence(student[node], teacher[node], scale) / len(student[node]))
     return torch.stack(losses).sum()

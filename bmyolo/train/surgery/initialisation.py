@@ -11,16 +11,16 @@ from ref_model.architectures import FILTER_MULTIPLE
 from ref_model.formats.names import name_key
 from ref_model.graph import Conv, ConvParameters, Graph, Network, Node, Yolo
 from ref_model.model import Model
-from ref_model.shapes import BOX_FIELDS, check_graph, weight_shapes, yolo_nodes
+from ref_model.shapes import BOX_FIELDS, check_graph, weight_shapes
 
-from ..loss.anchors import fit_anchors
+from ..loss.anchors import anchored_scales, fit_anchors
 
 _OBJECT_PRIOR = 0.005  # a new network starts by seeing almost nothing
 _LONE_CLASS_ODDS = 0.01  # against the only class; with more, each starts equally likely
 
 
 def _reshaped_graph(graph: Graph, classes: int, multiplier: float) -> Graph:
-    yolos = yolo_nodes(graph)
+    yolos = anchored_scales(graph)
 
     def reshaped(index: int, node: Node) -> Node:
         if isinstance(node, Conv) and index + 1 in yolos:
@@ -59,7 +59,7 @@ def reshape_model(model: Model, names: Sequence[str], multiplier: float) -> Mode
     parameters = {}
     for index, shape in weight_shapes(graph).items():
         old = model.network.parameters.get(index)
-        if index + 1 in yolo_nodes(graph):
+        if index + 1 in anchored_scales(graph):
             parameters[index] = _output_layer(shape, old, model.names, names)
         elif old:
             parameters[index] = ConvParameters(old.weights[: shape[0], : shape[1]], old.bias[: shape[0]])
@@ -72,7 +72,7 @@ def with_fitted_anchors(model: Model, photos: Sequence[Photo], sizes: Sequence[t
     frame = np.array([graph.width, graph.height], np.float32)
     extents = [frame] * len(photos) if sizes is None else [np.array(size) * (frame / size).min() for size in sizes]
     sides = [(photo.boxes[:, 2:] - photo.boxes[:, :2]) * extent for photo, extent in zip(photos, extents, strict=True)]
-    used = sorted({anchor for yolo in yolo_nodes(graph).values() for anchor in yolo.mask})
+    used = sorted({anchor for yolo in anchored_scales(graph).values() for anchor in yolo.mask})
     anchors = fit_anchors(np.concatenate(sides), len(used))
     nodes = (
         replace(node, anchors=anchors, mask=tuple(map(used.index, node.mask))) if isinstance(node, Yolo) else node

@@ -16,17 +16,18 @@ from bmyolo.convert.windows import BATCH_WINDOWS, WindowSampler
 from ref_model.codes import SHIFT_RANGE, STEPS
 
 from ..arithmetic import UNIT, to_codes
-from ..net import Net
+from ..net import Net, gather
+from .rescaling import rewire
 
 _FEWEST_FRAMES, _FEWEST_WINDOWS = 48, 5 * BATCH_WINDOWS
 
 
 def _inputs(net: Net, index: int, batches: Iterable[Tensor]) -> np.ndarray:
     """Enough of the layer's input maps to know its windows by."""
-    before, maps = net.layers[: net.layers.index(index)], []
+    maps: list[np.ndarray] = []
     for frames in batches:
-        if before:
-            maps += [*to_codes(net.backbone_maps(frames, before[-1])[net.final_map(before[-1])])]
+        if index:
+            maps += [*to_codes(gather(net.cut.nodes[index], net.backbone_maps(frames, index - 1)))]
         else:
             maps += [*frames.movedim(1, -1).byte().cpu().numpy()]
         if len(maps) >= max(_FEWEST_FRAMES, _FEWEST_WINDOWS / maps[0][..., 0].size):
@@ -36,21 +37,17 @@ def _inputs(net: Net, index: int, batches: Iterable[Tensor]) -> np.ndarray:
 
 @torch.no_grad()
 def round_weights(net: Net, index: int, batches: Iterable[Tensor], rng: np.random.Generator) -> None:
-    """Each filter gets the gain that suits its codes best. The next layer and the head undo that."""
-    conv = net.freeze_batch_norms().bm_convs[index]
-    template = conv.to_layer(net.node(index).activation == "leaky")
-    scale, bias = conv.folding()
+    """Each filter gets the gain that suits its codes best. Whatever reads its map undoes that."""
+    conv, template = net.freeze_batch_norms().bm_convs[index], net.to_layer(index)
+    map_scale = net.activation(index).scale  # the rounding works in the activation function's own units
+    scale, bias = (part / map_scale for part in conv.folding())
     weights = (conv.branches() * (scale * UNIT)[:, None, None, None]).movedim(2, -1).flatten(2).mT
     samples = WindowSampler(_inputs(net, index, batches), template)
     trained = FloatLayer(template, weights.contiguous().cpu().numpy(), bias.cpu().numpy())
     layer, unit = trained.rounded(samples, samples.covariance(rng), rng)
     # The layers after it have learnt where its map saturates, so the map keeps its scale to within half a step.
-    shift = np.clip(layer.shift - np.round(STEPS * np.log2(unit / UNIT)), SHIFT_RANGE[0], SHIFT_RANGE[-1])
-    conv.load_layer(replace(layer, shift=shift.astype(np.int32)))
+    ratio = unit * map_scale.cpu().numpy() / UNIT
+    shift = np.clip(layer.shift - np.round(STEPS * np.log2(ratio)), SHIFT_RANGE[0], SHIFT_RANGE[-1])
+    net.load_layer(index, replace(layer, shift=shift.astype(np.int32)))
     conv.rounded = True
-
-    ratio = torch.from_numpy(unit / UNIT * 2 ** ((shift - layer.shift) / STEPS)).to(bias)
-    for after in net.layers[net.layers.index(index) + 1 :][:1]:
-        net.conv(after).weight.mul_(ratio[:, None, None])
-    for node in {index, net.final_map(index)}.intersection(net.outputs):
-        net.reader(node).scale.mul_(ratio[net.reader(node).order])
+    rewire(net, index, ratio * 2 ** ((shift - layer.shift) / STEPS))

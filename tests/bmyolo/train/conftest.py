@@ -21,14 +21,14 @@ batch_normalize=1
 filters=16
 size=1
 activation=leaky
-[route]
-layers=-1,6
 [convolutional]
 batch_normalize=1
 filters=24
 size=3
 pad=1
 activation=leaky
+[route]
+layers=-1,6
 [convolutional]
 filters=21
 size=1

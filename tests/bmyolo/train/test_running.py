@@ -131,9 +131,9 @@ def test_a_rate_of_zero_moves_no_weight(shapes, classical, tmp_path):
 def test_the_seed_and_no_mirror_reach_stage_fit(shapes, classical, tmp_path, monkeypatch):
     calls, convert = [], trainer.convert
     monkeypatch.setattr(trainer, "convert", lambda *rest, **options: calls.append(options) or convert(*rest, **options))
-    arguments = "--stages", "fit@0.01", "--seed", 7, "--no-mirror", "-o", tmp_path / "m.safetensors"
+    arguments = "--stages", "fit@0.01", "--seed", 7, "--no-mirror", "--cut", "backbone", "-o", tmp_path / "m.safetensors"
     assert train(shapes, "--model", classical, *arguments) == 0
-    assert calls == [{"effort": 0.01, "seed": 7, "mirror": False}]
+    assert calls == [{"cut": "backbone", "effort": 0.01, "seed": 7, "mirror": False}]
 
 
 def test_it_names_its_splits_and_reports_every_long_phase(shapes, small_cfg, tmp_path, monkeypatch, capsys):

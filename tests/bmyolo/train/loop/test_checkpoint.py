@@ -1,7 +1,7 @@
 """The stored checkpoints were written by the releases that had their formats, on the ``shapes`` photos.
 
-checkpoint_1/checkpoint.safetensors was cut short at step 5, while stage joint annealed tiny.cfg. The other two were cut
-short at step 3 of ``REFINING``, which starts from the models in checkpoint_2.
+checkpoint_1/checkpoint.safetensors was cut short at step 5, while stage joint annealed tiny.cfg. Those in ``STORED``
+were cut short at step 3 of ``REFINING``, which starts from the models in checkpoint_2.
 """
 
 import json
@@ -26,14 +26,18 @@ from bmyolo.train.trainer import RunFolder, Trainer
 from ref_model.model_file import load_model, save_model
 from ref_model.support.errors import UserError
 
-FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"checkpoint_{version}" for version in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"checkpoint_{version}" for version in (1, 2, 3))
 REFINING = {
     "model": str(FORMAT_2 / "start.safetensors"),
     "teacher": FORMAT_2 / "teacher.safetensors",
     "stages": "joint:6",
     "batch": 4,
 }
-STORED = {1: FORMAT_1 / "refining.safetensors", 2: FORMAT_2 / "checkpoint.safetensors"}
+STORED = {
+    1: FORMAT_1 / "refining.safetensors",
+    2: FORMAT_2 / "checkpoint.safetensors",
+    3: FORMAT_3 / "refining.safetensors",
+}
 KEY = "bmyolo.checkpoint"
 
 
@@ -125,9 +129,42 @@ def test_a_format_2_run_keeps_its_stages_as_they_were_read_then(shapes, folder):
     assert (repeat.length, repeat.rate, last.rate) == (Length(50), 0.01, 3e-4)
 
 
+def test_a_format_3_checkpoint_resumes_whole(shapes, output, folder, capsys):
+    shutil.copy(STORED[3], folder.checkpoint)
+    resumed = restored(shapes, folder, REFINING)
+    resumed._save(resumed._schedule(resumed.phases[0]).optimiser)
+    torch.testing.assert_close(load_file(folder.checkpoint), load_file(STORED[3]), rtol=0, atol=0)
+    old, new = record_of(STORED[3]), record_of(folder.checkpoint)
+    assert (
+        new["recipe"].items() > old.pop("recipe").items() and new.items() > (old | {"version": FORMAT_VERSION}).items()
+    )
+    assert train(shapes, output, REFINING) == 0
+    assert "resuming at step 3" in capsys.readouterr().err and output.exists()
+
+
+def test_a_format_3_run_keeps_its_shorter_cut(shapes, output, folder, capsys):
+    options = {"model": str(FORMAT_3 / "routed.cfg"), "stages": "classical:3,layers:4,tune:2", "batch": 4}
+    assert new_trainer(shapes, folder, options).student.layers == (0, 2, 4)
+    shutil.copy(FORMAT_3 / "layers.safetensors", folder.checkpoint)
+    restored(shapes, folder, options)._save()
+    assert train(shapes, output, options) == 0  # by now from today's format
+    assert "resuming at step 6" in capsys.readouterr().err
+    assert [layer.group for layer in load_model(output).backbone.layers] == [1, 4]
+
+
+def test_a_format_3_run_keeps_the_default_stages_that_it_began_with(shapes, folder):
+    options = {"model": str(FORMAT_2 / "teacher.safetensors"), "batch": 4}
+    shutil.copy(FORMAT_3 / "fine_tuning.safetensors", folder.checkpoint)
+    restored(shapes, folder, options)._save()
+    classical, fit = restored(shapes, folder, options).phases
+    assert (classical.stage.name, classical.length, classical.rate) == ("classical", Length(12_500), 5e-4)
+    assert (fit.stage.name, fit.rate) == ("fit", 1)
+
+
 def with_other_backbone(model):
-    first, *rest = model.backbone.layers
-    return replace(model, backbone=replace(model.backbone, layers=(replace(first, weights=-first.weights), *rest)))
+    nodes = model.backbone.nodes
+    first = replace(nodes[0], layer=replace(nodes[0].layer, weights=-nodes[0].layer.weights))
+    return replace(model, backbone=replace(model.backbone, nodes=nodes | {0: first}))
 
 
 def with_other_last_weights(model):
@@ -136,7 +173,7 @@ def with_other_last_weights(model):
     return replace(model, network=replace(model.network, parameters=parameters | {max(parameters): last}))
 
 
-@pytest.mark.parametrize("version", [1, 2, FORMAT_VERSION])
+@pytest.mark.parametrize("version", [*STORED, FORMAT_VERSION])
 @pytest.mark.parametrize(
     ("option", "change", "named"),
     [
@@ -168,8 +205,8 @@ def test_a_run_moves_with_its_photos_but_notices_changed_ones(shapes, folder, tm
 
 def test_damaged_and_newer_checkpoints_are_named(folder):
     path = folder.checkpoint
-    save_file({"student/x": torch.zeros(99)}, path, {KEY: '{"version": 4}'})
-    with pytest.raises(UserError, match="format version 4"):
+    save_file({"student/x": torch.zeros(99)}, path, {KEY: '{"version": 5}'})
+    with pytest.raises(UserError, match="format version 5"):
         load_checkpoint(path, {})
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(UserError, match="not a whole checkpoint"):
