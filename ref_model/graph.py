@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
-Shape = tuple[int, int, int]  # (height, width, channels)
 
 
 @dataclass(frozen=True)

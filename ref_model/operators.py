@@ -5,7 +5,8 @@ A node holds only a name from here and some numbers, so a model file can make th
 
 from collections.abc import Sequence
 
-from .graph import Operator, Shape
+from .graph import Operator
+from .layers import Shape
 
 # Each one's settings, by their names in ONNX and with its defaults.
 POINTWISE: dict[str, dict[str, float]] = {

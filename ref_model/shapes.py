@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 
 from .activations import ACTIVATIONS
-from .backbone import COLOURS
+from .backbone import COLOURS, IMAGE
 from .graph import (
     AnchorFreeYolo,
     Attention,
@@ -16,16 +16,15 @@ from .graph import (
     Operator,
     Route,
     Scale,
-    Shape,
     Shortcut,
     Upsample,
     Yolo,
 )
+from .layers import Shape
 from .operators import operator_shape
 from .support.errors import UserError
 from .support.integers import ceil_div
 
-IMAGE = -1  # the node that stands for the input
 BOX_FIELDS = 5  # x, y, width, height and objectness come before an anchor's classes
 BOX_SIDES = 4
 

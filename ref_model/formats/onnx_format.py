@@ -1,6 +1,6 @@
 """The few ONNX messages that ``floating`` needs, as protobuf bytes. The field numbers are those of onnx.proto.
 
-Importing the onnx package for this would add half to the time of a one-photo detection.
+Every detection builds such a graph, and only one from an ONNX file should wait for the onnx package to load.
 """
 
 import struct

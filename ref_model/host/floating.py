@@ -11,6 +11,7 @@ from ..activations import LEAKY_SLOPE
 from ..backbone import Frame
 from ..formats import onnx_format
 from ..graph import Attention, Conv, Floats, GroupedConv, MaxPool, Network, Operator, Route, Shortcut, Upsample
+from ..layers import padding
 from ..operators import POINTWISE
 from ..shapes import IMAGE, needed_nodes, node_shapes, sources, yolo_nodes
 from ..support.cores import thread_limit
@@ -28,7 +29,7 @@ def _window(size: int, stride: int, before: int, after: int) -> dict[str, list[i
 
 
 def _centred_window(size: int, stride: int) -> dict[str, list[int]]:
-    return _window(size, stride, (size - 1) // 2, size // 2)
+    return _window(size, stride, *padding(size))
 
 
 class _OnnxBuilder:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..graph import Attention, Conv, Floats, Graph, Network
 from ..host.floating import FloatRunner
 from ..shapes import node_fault
-from .layers import Layer, layer, pick_channels
+from .layers import MAX_CHANNELS, Layer, layer, pick_channels
 from .windows import conv_layer
 
 _ATTENTION_TOLERANCE = 5e-3  # on values of about 1; a float16 file has rounded the queries' scale
@@ -23,10 +23,15 @@ def seeded_map(source: Layer, seed: int = 0) -> Floats:
 
 
 def as_rearrangement(source: Layer, given: Floats, result: NDArray) -> Layer | None:
-    """If ``result`` is a choice of the channels of ``given``, or of the values in each of its 2x2 blocks."""
+    """If ``result`` is a choice of the channels of ``given``, or of the values in each 2x2 block of the image."""
     channels, height, width = given.shape
     block = height // result.shape[1]
-    if not 1 <= block <= _MAX_BLOCK or (height, width) != (block * result.shape[1], block * result.shape[2]):
+    largest = _MAX_BLOCK if source.node is None else 1
+    if (
+        not 1 <= block <= largest
+        or len(result) > MAX_CHANNELS
+        or (height, width) != (block * result.shape[1], block * result.shape[2])
+    ):
         return None
     blocks = given.reshape(channels, -1, block, width // block, block).transpose(0, 2, 4, 1, 3)
     planes = blocks.reshape(-1, *result.shape[1:])

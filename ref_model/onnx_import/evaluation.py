@@ -15,11 +15,14 @@ from ..support.integers import ceil_div
 from .source import Op, refusing_malformed
 
 MAX_COMPUTED_VALUES = 400_000_000  # for a file's constants, and for each check of a block
+MAX_SETTINGS = 256  # in a list of sides, axes or parts
 _PRODUCTS_A_VALUE = 64  # a matrix product is charged for its time as well as for its result
 USE_A_YOLO = "give a YOLO detector as Ultralytics exports it"
 
 
 def _ints(values: Any) -> tuple[int, ...]:
+    if np.size(values) > MAX_SETTINGS:
+        raise ValueError(f"it has a list of {np.size(values):,} sides")
     return tuple(int(value) for value in np.ravel(values))
 
 
@@ -161,6 +164,10 @@ def can_evaluate(op: Op) -> bool:
     return op.kind in _FUNCTIONS
 
 
+def not_implemented(op: Op, fault: str | None = None) -> UserError:
+    return UserError(f"operator {op} is not implemented{f', as {fault}' if fault else ' there'}; {USE_A_YOLO}")
+
+
 def _cost(op: Op, inputs: Sequence[Any]) -> int:
     """No fewer than the values that ``op`` makes."""
     shapes = [np.shape(values) for values in inputs]
@@ -186,6 +193,8 @@ def _cost(op: Op, inputs: Sequence[Any]) -> int:
             if op.kind == "Gather":
                 return others * inputs[1].size
             return math.prod(np.broadcast_shapes(*(np.delete(shape, axis) for shape in shapes))) * shapes[1][axis]
+        case "ScatterND":
+            return inputs[0].size + math.prod(shapes[1][:-1] + shapes[0][shapes[1][-1] :])
         case "MatMul":
             left, right = (1, *shapes[0]), shapes[1] if len(shapes[1]) > 1 else (*shapes[1], 1)
             values = math.prod(np.broadcast_shapes(left[:-2], right[:-2])) * left[-2] * right[-1]
@@ -210,7 +219,7 @@ class Evaluator:
     def run(self, op: Op, inputs: Sequence[NDArray | None]) -> dict[str, NDArray]:
         """Its results, by name."""
         if not can_evaluate(op):
-            raise UserError(f"operator {op} is not implemented, in that place or with its settings; {USE_A_YOLO}")
+            raise not_implemented(op)
         with refusing_malformed(op):
             self.charge(_cost(op, inputs), op)
             attributes = op.attributes | ({"num_outputs": len(op.outputs)} if op.kind == "Split" else {})

@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..graph import ConvParameters, Graph, Network, Node, Operator, Route, Shape, Shortcut
-from ..shapes import IMAGE, node_fault, output_shape
+from ..graph import ConvParameters, Graph, Network, Node, Operator, Route, Shortcut
+from ..layers import Shape
+from ..shapes import IMAGE, MAX_MAP_VALUES, node_fault, output_shape
+from ..support.errors import UserError
 
+MAX_CHANNELS = 65_536
 _MAX_PARTS = 8  # a run of channels that needs more routes than this is gathered on the host
 
 
@@ -30,7 +33,13 @@ def layer(node: Node, *inputs: Layer, parameters: ConvParameters | None = None) 
     shapes = [source.shape for source in inputs]
     if fault := node_fault(node, shapes):
         raise UnsupportedError(fault)
-    return Layer(node, inputs, output_shape(node, shapes), parameters)
+    height, width, channels = shape = output_shape(node, shapes)
+    if channels > MAX_CHANNELS or math.prod(shape) > MAX_MAP_VALUES:
+        raise UserError(
+            f"it has a map of {width}x{height}x{channels}, past the limit of {MAX_CHANNELS:,} channels or "
+            f"{MAX_MAP_VALUES:,} values; use a smaller model"
+        )
+    return Layer(node, inputs, shape, parameters)
 
 
 def operator(kind: str, *inputs: Layer, settings: Sequence[float] = ()) -> Layer:

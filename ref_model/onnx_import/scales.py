@@ -10,6 +10,7 @@ from ..graph import AnchorFreeYolo, Conv, Floats, Scale, SigmoidYolo
 from ..host.boxes import Cells, predictions
 from ..shapes import BOX_FIELDS, BOX_SIDES, node_fault
 from ..support.errors import UserError
+from .evaluation import can_evaluate
 from .layers import Layer, join, layer
 from .metadata import GIVE_A_DETECTOR
 from .translation import Translation
@@ -19,6 +20,8 @@ _MAX_SCALES = 5  # P2 to P6
 _MAX_ROWS_CHECKED = 300
 _RAW_MAP_RANK = 5  # early YOLOv5 exports give each scale's undecoded map too
 _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.01, 1e-5  # the former in pixels
+# Operators that say what a file with no metadata is.
+_TELLTALES = {"Gemm": "a classification", "Cos": "an oriented-box", "Sin": "an oriented-box"}
 
 Grids = Sequence[Sequence[str]]  # for each scale, the names of its last convolutions' maps
 
@@ -44,6 +47,10 @@ class _Decoding:
             return name in self._layers and isinstance(self._layers[name].node, Conv | None)
 
         ops = self._file.ops_behind([output], lambda name: is_last_conv(name) or name in translation.constants)
+        if unknown := [op for op in ops if not can_evaluate(op)]:
+            kinds = [_TELLTALES[op.kind] for op in unknown if op.kind in _TELLTALES]
+            likeness = f", as {kinds[-1]} model's is" if kinds else ", which no YOLO detector's is"
+            raise UserError(f"its output is made with {unknown[-1]}{likeness}; {GIVE_A_DETECTOR}")
         names = list(dict.fromkeys(filter(is_last_conv, [output, *(name for op in ops for name in op.inputs)])))
         self._maps = translation.seeded_maps(names)
         for values in self._maps.values():

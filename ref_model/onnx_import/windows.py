@@ -1,5 +1,6 @@
 """Layers for ONNX's convolutions, pools, padding and resizing."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..graph import Conv, ConvParameters, GroupedConv, MaxPool, Upsample
-from ..shapes import MAX_WINDOW_SIDE
+from ..shapes import MAX_PARAMETERS, MAX_WINDOW_SIDE
 from ..support.integers import ceil_div
 from .layers import Layer, UnsupportedError, layer, operator
 
@@ -63,7 +64,7 @@ def _over_blocks(conv: Layer) -> Layer:
     match blocks.node, conv.node:
         case Conv(size=2, stride=2, activation="linear"), Conv(size=3, stride=1):
             assert blocks.parameters and conv.parameters
-            if not blocks.parameters.bias.any():
+            if blocks.inputs[0].node is None and not blocks.parameters.bias.any():
                 weights = np.einsum("fmyx,mcij->fcyixj", conv.parameters.weights, blocks.parameters.weights)
                 return conv_layer(blocks.inputs[0], weights.reshape(conv.channels, -1, 6, 6), conv.parameters.bias, 2)
     return conv
@@ -76,8 +77,8 @@ def convolution(attributes: Attributes, source: Layer, weights: NDArray, bias: N
     spans = [(side - 1) * gap + 1 for side, gap in zip(weights.shape[2:], gaps, strict=True)]
     if not _is_centred(source, spans, stride, _pads(attributes, source, spans, stride)):
         raise UnsupportedError("its padding does not centre its window")
-    if (size := max(spans)) > MAX_WINDOW_SIDE or size**2 > MAX_WINDOW_SIDE * weights[0, 0].size:
-        raise UnsupportedError(f"its window spans {size} cells")
+    if (size := max(spans)) > MAX_WINDOW_SIDE or size**2 * math.prod(weights.shape[:2]) > MAX_PARAMETERS:
+        raise UnsupportedError(f"its window spans {size} cells, which is too many")
     if weights.shape[2:] != (size, size):
         top, left = ((size - 1) // 2 - (span - 1) // 2 for span in spans)
         square = np.zeros((*weights.shape[:2], size, size), np.float32)

@@ -1,7 +1,6 @@
 """Seeded mutations of good files. Each is refused with a UserError, or gives a network that runs."""
 
 import json
-import random
 import re
 import struct
 
@@ -13,12 +12,11 @@ from ref_model.fast.kernel import run_backbone
 from ref_model.formats.cfg import parse_cfg
 from ref_model.graph import ConvParameters, Network
 from ref_model.host.boxes import find_boxes
-from ref_model.host.floating import FloatRunner
 from ref_model.host.head import Head
 from ref_model.model_file import load_model, save_model
 from ref_model.seeded import seeded_frame
-from ref_model.shapes import IMAGE, node_shapes, weight_shapes
-from ref_model.support.errors import UserError
+from ref_model.shapes import weight_shapes
+from tests.fuzzing import is_small, mutate_bytes, run_float, tally
 from tests.samples import CFG, small_model, write_darknet
 
 CASES = [1_000, pytest.param(20_000, marks=pytest.mark.long)]
@@ -27,41 +25,6 @@ LINES = ["[shortcut]\nfrom=-1", "[maxpool]", "groups=2", "group_id=1", "scale_x_
 VALUES = [None, True, 0, 1, 2, 3, -1, 10**30, 10**400, 0.5, -2.5, float("nan"), "", "yolo", "\ud800", [], [0], [[]], {}]
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def tally(attempt, cases):
-    """Both outcomes must be common, or the mutations test little."""
-    refused = 0
-    for seed in range(cases):
-        try:
-            attempt(random.Random(seed))
-        except UserError as error:
-            assert "\n" not in str(error) and len(str(error)) < 600, seed
-            refused += 1
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
-    assert 0.02 * cases < refused < 0.98 * cases
-
-
-def mutate_bytes(rng, data, span):
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(rng.choice([span, len(data) + 1]))
-        patch = rng.choice([rng.randbytes(1), rng.randbytes(4), b"\xff" * 4, b"\x7f" * 4, b"9", b""])
-        data[at : rng.choice([at + len(patch)] * 5 + [at, at + 4, len(data)])] = patch
-    return bytes(data)
-
-
-def is_small(graph):
-    return sum(np.prod(shape) for shape in node_shapes(graph).values()) < 1e6
-
-
-def run_float(network):
-    graph = network.graph
-    maps = FloatRunner(network, threads=1).run({IMAGE: np.ones((graph.height, graph.width, 3))})
-    assert all(values.shape == node_shapes(graph)[node] for node, values in maps.items())
-    assert np.isfinite(find_boxes(graph, maps, 0.5, 0.45).corners).all()
 
 
 @pytest.mark.parametrize("cases", CASES)
