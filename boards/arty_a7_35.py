@@ -10,7 +10,6 @@ BOARD = replace(
     platform="amaranth_boards.arty_a7:ArtyA7_35Platform",
     part="xc7a35ticsg324-1L",
     engine={"pixels": 8, "filters": 8},
-    exact_engine={"pixels": 4, "filters": 8, "map_depth": 8192},
     loader="arty_a7_35t",
     capacity={"lut": 20_800, "ff": 41_600, "bram36": 50},
 )

@@ -18,7 +18,7 @@ from ref_model.support.reading import read_text
 
 MHZ_RANGE = (25, 300)  # of either clock
 RESOURCES = ("lut", "ff", "bram36")
-EXACT_SUFFIX = ":exact"  # after a name or a path: the board with the engine that `hw.build --group 1` gives it
+EXACT_SUFFIX = ":exact"  # names the design that `hw.build --group 1` makes
 _FOLDER = Path(__file__).parent
 _MOST_BYTES = 2**20
 
@@ -52,8 +52,7 @@ class Board:
     system_mhz: float
     array_mhz: float
     engine: Mapping[str, int]  # fields of hw.config.EngineConfig: the largest engine that fits
-    exact_engine: Mapping[str, int] | None = None  # the same for `--group 1`, whose units are larger; None keeps it
-    ethernet_mbit: int = 100  # the link's rate, as the shell's PHY has it
+    ethernet_mbit: int = 0  # the shell's; if it is left out, ``board_named`` imports the shell to ask, which is slow
     memory_chip: str  # a class in litedram.modules, 16 bits wide and of at least 256 MB
     leds: tuple[tuple[str, int], ...]  # four resources; an RGB one shows green
     loader: str  # openFPGALoader's name for the board
@@ -77,9 +76,8 @@ class Board:
         for name, mhz in self.clocks._asdict().items():
             sound = isinstance(mhz, int | float) and MHZ_RANGE[0] <= mhz <= MHZ_RANGE[1]
             need(name, sound, "a number in {}..{}".format(*MHZ_RANGE))
-        for name, sizes in (("engine", self.engine), ("exact_engine", self.exact_engine or {})):
-            need(name, _are_counts(sizes), "a dict of whole numbers, such as {'pixels': 8, 'filters': 8}")
-        need("ethernet_mbit", self.ethernet_mbit in (10, 100, 1000), "10, 100 or 1000")
+        need("engine", _are_counts(self.engine), "a dict of whole numbers, such as {'pixels': 8, 'filters': 8}")
+        need("ethernet_mbit", self.ethernet_mbit in (0, 10, 100, 1000), "10, 100 or 1000")
         sound = _are_counts(self.capacity) and set(RESOURCES) <= set(self.capacity)
         need("capacity", sound, f"a dict with a count for each of {', '.join(RESOURCES)}")
         need("memory_chip", isinstance(self.memory_chip, str), "the name of a class in litedram.modules")
@@ -142,15 +140,18 @@ def _run_board_file(path: Path, text: str) -> Board:
         raise UserError(f"{path}{f', line {line}' if line else ''}: {kind}{reason}") from error
     if not isinstance(board := getattr(module, "BOARD", None), Board):
         raise UserError(f"{path} does not set BOARD to a boards.board.Board; see {_FOLDER / 'arty_a7.py'} for one")
-    return replace(board, file_hash=file_hash)
+    return replace(board, file_hash=file_hash, ethernet_mbit=board.ethernet_mbit or board.shell_class.ethernet_mbit)
 
 
 def board_named(board: str | os.PathLike[str]) -> Board:
-    """The ``BOARD`` of one of this package's boards, or of a Python file of the user's, which is run."""
+    """The ``BOARD`` of one of this package's boards, or of a Python file of the user's, which is run.
+
+    With ``EXACT_SUFFIX`` after either, its engine has exact units.
+    """
     name, path = os.fspath(board), Path(board)
     if name.endswith(EXACT_SUFFIX):
         plain = board_named(name.removesuffix(EXACT_SUFFIX))
-        return replace(plain, engine={**(plain.exact_engine or plain.engine), "exact": True})
+        return replace(plain, engine={**plain.engine, "exact": True})
     if path.suffix.lower() != ".py":
         if name not in (names := board_names()):
             raise UserError(f"unknown board {name!r}; choose from {', '.join(names)}, or give a board's .py file")

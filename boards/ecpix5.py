@@ -11,7 +11,6 @@ BOARD = Board(
     system_mhz=75,
     array_mhz=112.5,
     engine={"pixels": 12, "filters": 8},
-    exact_engine={"pixels": 8, "filters": 8},
     ethernet_mbit=1000,
     memory_chip="MT41K256M16",
     leds=tuple(("rgb_led", number) for number in range(4)),

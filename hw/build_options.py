@@ -5,7 +5,7 @@ import re
 from ipaddress import AddressValueError, IPv4Address
 from pathlib import Path
 
-from boards.board import EXACT_SUFFIX, board_named, board_names
+from boards.board import board_named, board_names
 from boards.ethernet import Addresses
 from ref_model.support.command import ArgumentParser, add_overwrite_option
 from ref_model.support.errors import UserError
@@ -91,8 +91,7 @@ def _addresses(args: argparse.Namespace) -> Addresses:
 def design_options(args: argparse.Namespace) -> DesignOptions:
     if args.seed < 0:
         raise UserError(f"--seed {args.seed} is negative; give a whole number from 0")
-    usual = engine_for(args.board + EXACT_SUFFIX * (args.group == 1), args.size)
-    engine = reshaped(usual, args.pixels, args.filters, args.group)
+    engine = reshaped(engine_for(args.board, args.size), args.pixels, args.filters, args.group)
     clocks = board_named(args.board).clocks
     usual_mhz = min(clocks) if args.size == "small" else clocks.array_mhz
     mhz = usual_mhz if args.array_mhz is None else args.array_mhz

@@ -87,5 +87,9 @@ def reshaped(base: EngineConfig, pixels: int | None, filters: int | None, group:
 
     if pixels is not None:
         return with_pixels(pixels)
+
+    def luts(config: EngineConfig) -> int:
+        return estimate(replace(config, exact=False)).lut  # once placed, the two kinds of unit are about as large
+
     options = [with_pixels(count) for count in range(max(shape.parts, 2), 65, shape.parts)]
-    return [options[0], *(each for each in options if estimate(each).lut <= estimate(base).lut)][-1]
+    return [options[0], *(each for each in options if luts(each) <= luts(base))][-1]

@@ -64,6 +64,15 @@ def test_a_file_gives_the_engine_and_the_clocks_however_it_was_saved(board_file)
     assert sorted(path.name for path in Path().iterdir()) == ["OTHER.PY", "my board.py"]
 
 
+def test_a_file_has_an_exact_twin(board_file):
+    assert engine_for(board_file(MINE) + ":exact") == EngineConfig(4, 4, exact=True)
+
+
+def test_a_file_that_gives_no_ethernet_rate_gets_its_shells(board_file):
+    text = Path(boards.__file__).with_name("ecpix5.py").read_text().replace("ethernet_mbit=", "#")
+    assert board_named(board_file(text)).ethernet_mbit == 1000
+
+
 def test_a_file_is_built_under_its_name_and_its_text_is_in_the_hash(board_file):
     def built(text, name):
         assert build.main(["--board", board_file(text, name), "--tool", "none"]) == 0
@@ -92,6 +101,7 @@ def test_a_file_is_built_under_its_name_and_its_text_is_in_the_hash(board_file):
         (MINE.replace('"pixels": 4', '"pixels": 5'), "my board.py: in its engine, pixels must"),
         (MINE.replace("100Platform", "200Platform"), "its platform 'amaranth_boards.arty_a7:ArtyA7_200Platform'"),
         (MINE.replace("artix7:Artix7Shell", "board:Board"), "is no shell"),
+        (MINE.replace("ethernet_mbit=100", "ethernet_mbit=1000"), "its shell's PHY runs at 100 Mbit"),
         (MINE.replace("MT41K128M16", "MT0"), "memory_chip 'MT0'"),
         (MINE.replace('"button"', '"knob"'), "resource 'knob'"),
         (MINE.replace("system_mhz=100", "system_mhz=97.3"), "PLL"),

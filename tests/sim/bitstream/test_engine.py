@@ -1,6 +1,7 @@
 """A small engine goes through the whole flow, and what its bitstream describes runs in the engine's usual rig."""
 
 import hashlib
+from dataclasses import replace
 
 import pytest
 from amaranth import ClockSignal, Instance, Module, ResetSignal, Value
@@ -35,8 +36,8 @@ class RecoveredEngine(Engine):
         return m
 
 
-def run_cases(recovered, cases, folder):
-    files = {name: text for name, text in rig_sources(SMALLEST).items() if name in ("rig.v", "bench.v")} | recovered
+def run_cases(config, recovered, cases, folder):
+    files = {name: text for name, text in rig_sources(config).items() if name in ("rig.v", "bench.v")} | recovered
     identity = hashlib.sha256(repr(files).encode()).hexdigest()
     simulator = build_simulator("bench", identity, lambda: files, ["--timing", "--no-public-flat-rw"], "-O0")
     folder.mkdir()
@@ -44,23 +45,24 @@ def run_cases(recovered, cases, folder):
 
 
 @pytest.mark.long
-def test_a_small_engine_is_exact_from_its_bitstream_and_not_with_one_wrong_lut_bit(tmp_path, monkeypatch):
-    engine = Engine(SMALLEST, "xilinx")
+@pytest.mark.parametrize("config", [SMALLEST, replace(SMALLEST, exact=True)], ids=["bm", "exact"])
+def test_a_small_engine_is_exact_from_its_bitstream_and_not_with_one_wrong_lut_bit(config, tmp_path, monkeypatch):
+    engine = Engine(config, "xilinx")
     inputs, outputs = (
         {name: len(value) for name, (flow, value) in ports(engine).items() if (flow == In) == incoming}
         for incoming in (True, False)
     )
     chip = Chip.with_ports(PART, list(CLOCK_MHZ), {"rst": 1, "array_rst": 1, **inputs}, outputs)
-    sources = design_sources(engine, "engine", SMALLEST, "xilinx")
+    sources = design_sources(engine, "engine", config, "xilinx")
     bitstream = chip.assemble(chip.route(sources, "engine", CLOCK_MHZ, tmp_path))
 
     monkeypatch.setattr(rig, "Engine", RecoveredEngine)
-    cases, right = [random_case(SMALLEST, seed) for seed in range(CASES)], chip.recover(bitstream, "chip")
-    assert mismatches(cases, run_cases(right, cases, tmp_path / "right")) == []
+    cases, right = [random_case(config, seed) for seed in range(CASES)], chip.recover(bitstream, "chip")
+    assert mismatches(cases, run_cases(config, right, cases, tmp_path / "right")) == []
 
     flipped = chip.altered(bitstream, "flipped", flip_a_lut_bit(right["chip.v"], "memory__write__payload[0]"))
     try:
-        wrong = mismatches(cases, run_cases(chip.recover(flipped, "chip"), cases, tmp_path / "flipped"))
+        wrong = mismatches(cases, run_cases(config, chip.recover(flipped, "chip"), cases, tmp_path / "flipped"))
     except BenchFailure as failure:  # the rig may see the fault first, as a broken rule or a run with no end
         wrong = "sim.benches.frames failed" in str(failure)
     assert wrong

@@ -35,7 +35,8 @@ def chip():
     return Chip.with_ports(PART, ["clk"], {"i": 32}, {"o": OUTPUTS})
 
 
-def test_our_flow_gives_the_logic_of_the_source_and_one_wrong_lut_bit_shows(chip, tmp_path):
+def test_our_flow_gives_the_logic_of_the_source_and_one_wrong_lut_bit_shows(chip, tmp_path, monkeypatch):
+    monkeypatch.setattr("hw.flows.xc7.flow._CROWDED", 0)  # so that neighbours share LUTs too
     source = f"`define OUR_FLOW\n{SAMPLER}"
     bitstream = chip.assemble(chip.route({"sampler.v": source}, "sampler", {"clk": 50}, tmp_path))
     right = chip.recover(bitstream, "right")

@@ -1,9 +1,11 @@
 import random
 
+import numpy as np
 import pytest
 
 from hw.flows.xc7.netlist import HIGH, LOW
-from hw.flows.xc7.pack.logic import make_lut, sort_cells
+from hw.flows.xc7.pack.logic import XOR, make_lut, sort_cells
+from hw.flows.xc7.pack.pairs import find_neighbours
 from ref_model.support.errors import UserError
 from tests.hw.flows.xc7.netlists import Sketch
 
@@ -28,6 +30,27 @@ def test_only_the_inside_of_a_long_delay_line_becomes_a_shift_register(length, s
     sketch.netlist.synchronisers = set(line) if synchroniser else set()
     logic = sort_cells(sketch.netlist)
     assert len(logic.flops) == flops and [register.stages for register in logic.shift_registers] == stages
+
+
+def test_neighbours_share_a_lut_nearest_first_unless_late_far_too_wide_or_on_other_enables():
+    sketch = Sketch()
+    clock = sketch.clock("clk", 100)
+
+    def gate(inputs=2, enable=HIGH):
+        output = sketch.lut(XOR, *(sketch.flop(clock) for _ in range(inputs)))
+        sketch.flop(clock, output, enable)
+        return output
+
+    near, nearest, late, far = ((gate(), gate()) for _ in range(4))
+    pairs = [near, nearest, late, far, (gate(3), gate(3)), (gate(), gate(enable=sketch.flop(clock)))]
+    rows = {
+        net: 100 * n + side * [2, 1, 1, 9, 1, 1][n] for n, pair in enumerate(pairs) for side, net in enumerate(pair)
+    }
+    packing, slack = sketch.packed()[0], np.full(sketch.netlist.net_count, 5.0)
+    slack[late[0]] = 0.5
+    places = np.array([(0, rows[atom.o6.output] if atom.o6 else 0) for atom in packing.atoms])
+    assert find_neighbours(packing, slack, places, most=9) == dict([near, nearest])
+    assert find_neighbours(packing, slack, places, most=1) == dict([nearest])
 
 
 def test_a_cell_that_the_flow_cannot_place_is_named():
