@@ -8,22 +8,19 @@ from numpy.typing import NDArray
 from ref_model.activations import gain
 from ref_model.codes import LOWEST_LEVEL, MAX_CODE, STEPS, value
 from ref_model.fast.jit import compiled
+from ref_model.fast.rounding import FLOAT_MANTISSA_BITS, HALF_STEPS, LONG_ROW
 from ref_model.fast.threads import in_threads, shares
 from ref_model.graph import Floats
 
 _KEY_SHIFT = 16  # a float's top bits index the table: its sign, its exponent and seven bits more
 _ONE = 2**14  # in the table's 16-bit fractions
 _FLAT = 1e-6, 1e6  # outside these magnitudes, no gain changes
-_LONG_ROW = 256  # sums, enough for the compiler's vector loops to pay
 
 _EXPONENT, _MANTISSA = 0x7F800000, 0x007FFFFF
 _FIRST, _LAST = value([1, MAX_CODE])
 _FLUSHED, _SATURATED = np.float32(2 ** (np.array([LOWEST_LEVEL - 0.5, MAX_CODE + 0.5]) / STEPS))
-# Within an octave, as bits above those of 1: where a float rounds up to the next code, and that code's value.
-_HALF_STEPS, _NEXT_VALUES = (
-    tuple(np.float32(2 ** ((np.arange(STEPS) + part) / STEPS)).view(np.int32) - np.float32(1).view(np.int32))
-    for part in (0.5, 1)
-)
+# The mantissas of an octave's codes after its first. The last carries into the exponent.
+_NEXT_VALUES = tuple(np.round((value(np.arange(1, STEPS + 1)) - 1) * 2**FLOAT_MANTISSA_BITS).astype(np.int32))
 
 
 @cache
@@ -42,7 +39,7 @@ def _table(activation: str) -> NDArray[np.int32]:
 def _nearest_value(magnitude: np.float32) -> np.float32:
     bits, mantissa = np.float32(min(max(magnitude, _FIRST), _LAST)).view(np.int32), np.int32(0)
     for step in range(STEPS):
-        mantissa = _NEXT_VALUES[step] if np.int32(bits & _MANTISSA) >= _HALF_STEPS[step] else mantissa
+        mantissa = _NEXT_VALUES[step] if np.int32(bits & _MANTISSA) >= HALF_STEPS[step] else mantissa
     return np.int32((bits & _EXPONENT) + mantissa).view(np.float32) if magnitude >= _FLUSHED else np.float32(0)
 
 
@@ -70,7 +67,7 @@ def activate(sums: Floats, activation: str, scale: Floats | None = None) -> tupl
     """
     flat, filters = np.ascontiguousarray(sums, np.float32).ravel(), sums.shape[-1]
     factors = np.broadcast_to(1 / _ONE if scale is None else 1 / (_ONE * scale), filters).astype(np.float32)
-    factors, table = np.tile(factors, max(_LONG_ROW // filters, 1)), _table(activation)
+    factors, table = np.tile(factors, max(LONG_ROW // filters, 1)), _table(activation)
     values, slopes = np.empty_like(flat), np.empty_like(flat)
     in_threads(
         lambda part: _activate(flat[part], table, factors, scale is not None, values[part], slopes[part]),

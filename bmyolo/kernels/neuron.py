@@ -1,159 +1,151 @@
-"""The BM neuron with float weights, and its gradient in them where every error counts. ``winners`` has the rest.
+"""The BM neuron with float weights, and its gradients.
 
-``inputs`` is (rows, window), ``weights`` is (branches, window, filters), and ``group`` is a group's length.
+``maps`` is (frames, height, width, channels), ``weights`` is (branches, window, filters), and ``group`` is a group's
+length. A matrix of windows, (rows, window), stands for so many maps of one pixel.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ref_model.fast import simd
-from ref_model.fast.group_loop import PIXELS, group_loop
-from ref_model.fast.jit import compiled, inlined
-from ref_model.fast.simd import FEW_LANES, LANES
+from ref_model.fast.formats import FLOATS, WORD_ONE, WORD_TERM, WORDS, Format
+from ref_model.fast.group_loop import group_loop
+from ref_model.fast.jit import compiled
+from ref_model.fast.padding import NO_TERM, Indices, widened
+from ref_model.fast.simd import LANES
+from ref_model.fast.staging import Code, Memory, Value, generated
 from ref_model.fast.threads import in_threads, shares
 from ref_model.graph import Floats
-from ref_model.support.integers import ceil_div
 
-from .padding import PaddedMaps
+from .winners import WinnerGradients
 
-# A tile of inputs stays in the second cache, and its weights and their gradient in the first.
-_TILE_ROWS, _TILE_TERMS = 128, 16
-_BLOCK_PIXELS = 32  # whose windows stay in the cache while every block of filters reads them
-
-
-def _to_blocks(matrix: Floats, lanes: int = LANES) -> Floats:
-    """(rows, filters) to (blocks, rows, lanes)."""
-    blocks = simd.aligned_zeros((ceil_div(matrix.shape[1], lanes), len(matrix), lanes), np.float32)
-    for number, block in enumerate(blocks):
-        part = matrix[:, number * lanes : (number + 1) * lanes]
-        block[:, : part.shape[1]] = part
-    return blocks
-
-
-def _from_blocks(blocks: Floats, filters: int) -> Floats:
-    return np.ascontiguousarray(blocks.transpose(1, 0, 2).reshape(blocks.shape[1], -1)[:, :filters])
-
-
-@inlined
-def _extremes(inputs: Floats, row: int, weights: Floats, block: int, start: int, length: int) -> tuple:
-    low, high = simd.repeat_float(-0.0), simd.repeat_float(0.0)
-    for step in range(length):
-        term = start + step
-        lanes = simd.load(weights, (block * weights.shape[1] + term) * LANES)
-        product = simd.float_multiply(lanes, simd.repeat_float(inputs[np.uint64(row), np.uint64(term)]))
-        low, high = simd.unsigned_max(low, product), simd.signed_max(high, product)
-    return low, high
-
-
-@inlined
-def _no_terms() -> Any:
-    return simd.repeat_few(-0.0), simd.repeat_few(0.0)
-
-
-@inlined
-def _take_term(extremes: Any, weights: Any, value: float) -> Any:
-    term = simd.float_multiply(weights, simd.repeat_few(value))
-    return simd.unsigned_max(extremes[0], term), simd.signed_max(extremes[1], term)
-
-
-@inlined
-def _add_group(total: Any, extremes: Any) -> Any:
-    return simd.float_add(total, simd.float_add(extremes[0], extremes[1]))
-
-
-_add_groups = group_loop(simd.load_few, FEW_LANES, _no_terms, _take_term, _add_group)
+_LARGEST_WORD = int((WORD_TERM * WORD_ONE) ** 0.5)  # for the largest input, and for each filter's largest weight
+_LEAST_SIZE = 1e-15  # so that what is all zeros can be scaled too
+_ROUNDER = np.float32(1.5 * 2**23)  # added to a float, it leaves the nearest integer in the low bits
+_MAGNITUDE = 0x7FFFFFFF
 
 
 @compiled()
-def _add_sums(source: Floats, corners: NDArray, offsets: NDArray, weights: Floats, group: int, sums: Floats) -> None:
-    blocks, window, _ = weights.shape
-    pitch = blocks * FEW_LANES
-    for top in range(0, corners.size, _BLOCK_PIXELS):
-        for block in range(blocks):
-            for pixel in range(top, min(top + _BLOCK_PIXELS, corners.size), PIXELS):
-                at = pixel * pitch + block * FEW_LANES
-                a, b = simd.load_few(sums, at), simd.load_few(sums, at + pitch)
-                c, d = simd.load_few(sums, at + 2 * pitch), simd.load_few(sums, at + 3 * pitch)
-                a, b, c, d = _add_groups(
-                    (a, b, c, d), source, corners, offsets, pixel, weights, block, (0, window), group
-                )
-                simd.store(sums, at, a)
-                simd.store(sums, at + pitch, b)
-                simd.store(sums, at + 2 * pitch, c)
-                simd.store(sums, at + 3 * pitch, d)
+def _largest_bits(bits: NDArray[np.int32]) -> int:
+    """Of floats' magnitudes. In one pass, where NumPy needs two."""
+    largest = np.int32(0)
+    for at in range(len(bits)):
+        largest = max(largest, np.int32(bits[at] & _MAGNITUDE))
+    return largest
 
 
 @compiled()
-def _add_gradient(
-    inputs: Floats, weights: Floats, group: int, errors: Floats, gradient: Floats, first: int, last: int
-) -> None:
-    rows, window = inputs.shape
-    tile = max(_TILE_TERMS // group, 1) * group
-    for top in range(0, rows, _TILE_ROWS):
-        for left in range(first, last, tile):
-            right = min(left + tile, last)
-            for block in range(len(weights)):
-                for row in range(top, min(top + _TILE_ROWS, rows)):
-                    error = simd.load(errors, (block * rows + row) * LANES)
-                    start = left
-                    while start < right:
-                        length = min(group, right - start)
-                        low, high = _extremes(inputs, row, weights, block, start, length)
-                        for step in range(length):
-                            term = start + step
-                            at = (block * window + term) * LANES
-                            value = simd.repeat_float(inputs[np.uint64(row), np.uint64(term)])
-                            product = simd.float_multiply(simd.load(weights, at), value)
-                            old = simd.load(gradient, at)
-                            new = simd.float_add(old, simd.float_multiply(error, value))
-                            simd.store(gradient, at, simd.where_extreme(product, low, high, new, old))
-                        start += length
+def _largest_bits_by_column(bits: NDArray[np.int32]) -> NDArray[np.int32]:
+    largest = np.zeros(bits.shape[1], np.int32)
+    for row in bits:
+        for at in range(len(row)):
+            largest[at] = max(largest[at], np.int32(row[at] & _MAGNITUDE))
+    return largest
 
 
-def _sums_at(source: Floats, corners: NDArray, offsets: NDArray, weights: Floats, group: int) -> Floats:
-    branches, count = [_to_blocks(branch, FEW_LANES) for branch in weights], len(corners)
-    corners, offsets = np.pad(corners, (0, -count % PIXELS)).astype(np.uint64), offsets.astype(np.uint64)
-    out = simd.aligned_zeros((len(corners), len(branches[0]) * FEW_LANES), np.float32)
-
-    def add(part: slice) -> None:
-        for branch in branches:
-            _add_sums(source, corners[part], offsets, branch, group, out[part])
-
-    in_threads(add, shares(len(corners), PIXELS))
-    return np.ascontiguousarray(out[:count, : weights.shape[2]])
+@compiled()
+def _to_words(rows: Floats, gain: np.float32, starts: Indices, out: NDArray[np.int16]) -> None:
+    for number, start in enumerate(starts):
+        row, target = rows[number], out[start:]
+        for at in range(len(row)):
+            target[at] = np.float32(row[at] * gain + _ROUNDER).view(np.int32)
 
 
-def sums(inputs: Floats, weights: Floats, group: int) -> Floats:
-    """(rows, filters): over all branches and groups, the largest positive term plus the largest negative one."""
-    if group == 1:
-        return inputs @ weights.sum(axis=0)
-    terms = np.arange(inputs.shape[1])
-    return _sums_at(inputs.ravel(), np.arange(0, inputs.size, len(terms)), terms, weights, group)
+@generated
+def _pack(numbers: Format, code: Code, weights: Memory, terms: Memory, gains: Memory, out: Memory) -> None:
+    filters = weights.shape[1]
+
+    def scaled(term: Value, first: Value) -> Value:
+        vector = (weights + term.max(0) * filters + first).load(LANES) * (gains + first).load(LANES)
+        return vector.where(term.compare("!=", NO_TERM), 0)
+
+    for step in code.range(0, terms.shape[0]):
+        for block in code.range(0, out.shape[0]):
+            vector = scaled(terms[step * numbers.slots], block * LANES)
+            if numbers == WORDS:
+                pair = vector, scaled(terms[step * numbers.slots + 1], block * LANES)
+                low, high = ((each + float(_ROUNDER)).view(np.int32) for each in pair)
+                vector = low & 0xFFFF | high << 16
+            (out + (block * out.shape[1] + step) * (LANES * numbers.slots)).store(vector)
 
 
-def map_sums(maps: Floats, weights: Floats, group: int, size: int, stride: int) -> Floats:
-    """``sums`` of every window of (frames, height, width, channels) maps."""
+def _word_gain(largest_bits: ArrayLike) -> Floats:
+    return _LARGEST_WORD / np.maximum(np.asarray(largest_bits, np.int32).view(np.float32), np.float32(_LEAST_SIZE))
+
+
+def _check_window(maps: Floats, weights: Floats, size: int) -> None:
     if size * size * maps.shape[3] != weights.shape[1]:
         raise ValueError(f"the layer reads {weights.shape[1] // size**2} channels, not {maps.shape[3]}")
-    source = PaddedMaps(maps.shape, size)
-    source.inside[:] = maps
-    corners, offsets = source.corners(stride), source.offsets(np.arange(weights.shape[1]))
-    return _sums_at(source.flat, corners.ravel(), offsets, weights, group).reshape(*corners.shape, -1)
 
 
-def gradient(inputs: Floats, weights: Floats, group: int, errors: Floats) -> Floats:
-    """The gradient of ``(errors * sums(inputs, weights, group)).sum()`` in the weights.
+def _sums(
+    numbers: Format, maps: Floats, weights: Floats, group: int, size: int, stride: int, bias: ArrayLike
+) -> Floats:
+    _check_window(maps, weights, size)
+    (branches, _, filters), channels = weights.shape, maps.shape[3]
+    loop = group_loop(numbers, branches, size, channels, int(group))
+    maps, columns = widened(maps, loop.channels), widened(weights.reshape(-1, filters), filters + -filters % LANES)
+    source, packed = loop.padded(maps.shape, numbers.dtype), loop.blank_weights(filters)
+    flat, offsets = source.frames.reshape(-1), source.offsets(loop.starts)
+    if numbers == WORDS:
+        gain = _word_gain(_largest_bits(maps.reshape(-1).view(np.int32)))
+        gains = _word_gain(_largest_bits_by_column(columns.view(np.int32)))
+        _to_words(maps.reshape(-1, maps[0, 0].size), gain, source.rows(), flat)
+        scale = WORD_ONE / gain / gains
+    else:
+        source.inside[:] = maps
+        scale = gains = np.ones(columns.shape[1], np.float32)
+    loop.interleave(flat)
+    _pack(numbers)(columns, loop.terms, gains, packed)
+    corners, bias = source.corners(stride), widened(np.broadcast_to(bias, filters), len(scale))
+    out = np.empty((corners.size, len(scale)), np.float32)
+    in_threads(
+        lambda part: loop.sums(flat, corners.ravel()[part], offsets, packed, scale, bias, out[part]), shares(len(out))
+    )
+    return np.ascontiguousarray(out[:, :filters]).reshape(*corners.shape, filters)
 
-    Where no error is zero, it takes under half the time of ``winners.gradients``, whose vectors run along the window.
+
+def map_sums(maps: Floats, weights: Floats, group: int, size: int, stride: int, bias: ArrayLike = 0) -> Floats:
+    """Over all branches and groups of every window, the largest positive term plus the largest negative one.
+
+    As in the engine, a term is rounded to 11 bits of the largest input times its filter's largest weight. So the maps
+    should hold the values of codes, with each channel's scale folded into the weights.
     """
-    branches, errors = [_to_blocks(branch) for branch in weights], _to_blocks(errors)
-    outs = [simd.aligned_zeros(branch.shape, np.float32) for branch in branches]
+    return _sums(WORDS, maps, weights, group, size, stride, bias)
 
-    def add(job: tuple[int, slice]) -> None:
-        branch, terms = job
-        _add_gradient(inputs, branches[branch], group, errors, outs[branch], terms.start, terms.stop)
 
-    in_threads(add, [(branch, terms) for branch in range(len(weights)) for terms in shares(inputs.shape[1], group)])
-    return np.stack([_from_blocks(out, weights.shape[2]) for out in outs])
+def convolve(maps: Floats, weights: Floats, size: int, stride: int, bias: ArrayLike = 0) -> Floats:
+    """The ordinary convolution, in float32."""
+    return _sums(FLOATS, maps, weights, 1, size, stride, bias)
+
+
+def sums(windows: Floats, weights: Floats, group: int) -> Floats:
+    """``map_sums`` of chosen windows, but with no rounding at G = 1."""
+    if group == 1:
+        return windows @ weights.sum(axis=0)
+    return map_sums(windows[None, None], weights, group, 1, 1)[0, 0]
+
+
+def gradients(
+    maps: Floats,
+    weights: Floats,
+    group: int,
+    size: int,
+    stride: int,
+    errors: Floats,
+    in_maps: bool = True,
+    in_weights: bool = True,
+) -> tuple[Floats, Floats]:
+    """Of ``(errors * map_sums(...)).sum()``, in ``maps`` and in ``weights``. One that is not asked for is empty."""
+    _check_window(maps, weights, size)
+    job = WinnerGradients(maps, weights, int(group), size, stride, in_maps, in_weights)
+    if errors.shape != (wanted := (*job.corners.shape, weights.shape[2])):
+        raise ValueError(f"the layer's sums have shape {wanted}, not {errors.shape}")
+    for_weights, *others = in_threads(lambda frames: job.of_frames(frames, errors[frames]), shares(len(maps)))
+    for other in others:
+        for_weights += other
+    return job.for_source.inside, for_weights[..., : weights.shape[2]]
+
+
+def gradient(windows: Floats, weights: Floats, group: int, errors: Floats) -> Floats:
+    """Of ``(errors * sums(windows, weights, group)).sum()``, in the weights."""
+    return gradients(windows[:, None, None], weights, group, 1, 1, errors[:, None, None], in_maps=False)[1]

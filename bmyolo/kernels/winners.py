@@ -1,27 +1,31 @@
 """The BM neuron's exact gradients, in which only the terms that won their groups take part.
 
-The work is one pass over the window for each error that is not zero, so pools and ``sparsify`` make it cheap.
+The work is one pass over the window for each error that is not zero, so pools and ``sparsify`` make it cheap. Vectors
+run along the window. A *set* is the vectors whose winners are found together: four that hold short groups, or all those
+of any other group. Shapes are as in ``neuron``.
 """
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
-from typing import Any
+from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ref_model.fast import simd
-from ref_model.fast.jit import compiled, inlined
-from ref_model.fast.simd import FEW_LANES
-from ref_model.fast.threads import in_threads, shares
+from ref_model.fast.formats import FLOATS, Extremes
+from ref_model.fast.group_loop import LONG, SHORT_GROUPS
+from ref_model.fast.jit import compiled
+from ref_model.fast.padding import NO_TERM, Indices, PaddedMaps, pieces, widened
+from ref_model.fast.rounding import LONG_ROW
+from ref_model.fast.simd import LANES
+from ref_model.fast.staging import Code, Memory, Value, Variable, generated
 from ref_model.graph import Floats
 
-from .padding import PaddedMaps
-
-# A chunk of the window, for a tile of filters, stays in the first cache; for a block of pixels, in the second.
-_CHUNK_VECTORS, _TILE_FILTERS, _BLOCK_PIXELS = 9, 32, 256
-_LONG_ROW = 256  # errors, enough for the compiler's vector loops to pay
+_SET = 4  # vectors. Transposed, they put the terms of a group of up to this many in one lane.
+_FILTER_MULTIPLE = 16  # whole vectors, and whole bytes of a mask
+# A set's weights and their gradient, for a tile of filters, stay in the first cache. In the second stay a block's
+# inputs and errors, and a chunk of sets for all filters.
+_TILE_FILTERS, _BLOCK_PIXELS, _CHUNK_WEIGHTS = 64, 128, 2**15
 
 
 @compiled(fastmath=True, error_model="numpy")
@@ -31,7 +35,7 @@ def sparsify(errors: Floats, noise: float) -> Floats:
     That adds at most ``noise`` times the errors' own power. Returns each filter's new sum.
     """
     rows, filters = errors.shape
-    fold = max(_LONG_ROW // filters, 1)  # rows taken as one, for the vectors' sake
+    fold = max(LONG_ROW // filters, 1)  # rows taken as one, for the vectors' sake
     while rows % fold:
         fold -= 1
     errors = errors.reshape(rows // fold, -1)
@@ -53,164 +57,201 @@ def sparsify(errors: Floats, noise: float) -> Floats:
     return sums.reshape(fold, -1).sum(0)
 
 
-@dataclass(frozen=True)
-class _WindowLayout:
-    """A window's terms cut into SIMD vectors of up to ``FEW_LANES`` neighbours.
-
-    A *set* is the vectors whose winners are found together: all those of one long group, or a single vector that holds
-    several short groups. A *chunk* is the sets that are worked on together, to stay in the cache.
-    """
-
-    terms: NDArray[np.intp]  # (vectors + 1,): each vector's first term, and then the window's length
-    sets: NDArray[np.intp]  # (sets + 1,): each set's first vector, and then the number of vectors
-    chunks: NDArray[np.intp]  # (chunks + 1,): each chunk's first set, and then the number of sets
-    span: int  # the lanes that share a group
-
-
 @cache
-def _window_layout(window: int, row: int, group: int) -> _WindowLayout:
-    """``row`` terms at a time lie side by side in memory."""
-    packed = FEW_LANES % group == 0 and row % group == 0
-    cuts = sorted({*range(0, window, row), *(() if packed else range(0, window, group)), window})
-    terms = np.array([*(term for start, stop in pairwise(cuts) for term in range(start, stop, FEW_LANES)), window])
-    sets = np.flatnonzero(packed | (terms % group == 0) | (terms == window))
-    chunks = np.union1d(np.searchsorted(sets, range(0, sets[-1], _CHUNK_VECTORS)), len(sets) - 1)
-    return _WindowLayout(terms, sets, chunks, group if packed else FEW_LANES)
+def _sets(window: int, row: int, group: int) -> tuple[int, Indices, Indices]:
+    """The short group or ``LONG``, the (sets, vectors) first terms, and each lane's term as it is worked on."""
+    if group > 1 and (group not in SHORT_GROUPS or row % group):
+        terms = pieces(window, row, group, LANES)
+        return LONG, terms[..., 0], terms
+    vectors = pieces(window, row, window, LANES)[0]
+    terms = np.pad(vectors, ((0, -len(vectors) % _SET), (0, 0)), constant_values=NO_TERM).reshape(-1, _SET, LANES)
+    swapped = terms.reshape(len(terms), _SET, -1, _SET).swapaxes(1, 3).reshape(terms.shape)
+    return group, terms[..., 0], swapped if group > 1 else terms
 
 
-@compiled()
-def _list_errors(errors: Floats) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-    """The pixel, filter and value of those that are not zero."""
-    room = np.count_nonzero(errors) + 1
-    pixels, filters, values = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room, np.float32)
-    count = np.uint64(0)
-    for top in range(0, errors.shape[0], _BLOCK_PIXELS):
-        for left in range(0, errors.shape[1], _TILE_FILTERS):
-            for pixel in range(top, min(top + _BLOCK_PIXELS, errors.shape[0])):
-                tile = errors[pixel, left : left + _TILE_FILTERS]
-                for index in range(len(tile)):
-                    pixels[count], filters[count], values[count] = pixel, left + index, tile[index]
-                    count += np.uint64(tile[index] != 0)
-    return pixels[:-1], filters[:-1], values[:-1]
+def _extremes(terms: list[Value]) -> Extremes:
+    """Where no term has one of the signs, both are the other sign's largest."""
+    extremes = terms[0], terms[0]
+    for term in terms[1:]:
+        extremes = FLOATS.extremes(extremes, (term, term))
+    return extremes
 
 
-@inlined
-def _extremes(low: Any, other_low: Any, high: Any, other_high: Any) -> Any:
-    """Compared by their bits. Where no term has one of the signs, both are the other sign's largest."""
-    return simd.unsigned_max(low, other_low), simd.signed_max(high, other_high)
+def _across(extremes: Extremes, lanes: list[int]) -> Extremes:
+    return FLOATS.extremes(extremes, (extremes[0].shuffle(lanes), extremes[1].shuffle(lanes)))
 
 
-@inlined
-def _across_lanes(low: Any, high: Any, span: int) -> Any:
-    if span > 1:
-        low, high = _extremes(low, simd.swap_lanes(low, 1), high, simd.swap_lanes(high, 1))
-    if span > 2:
-        low, high = _extremes(low, simd.swap_lanes(low, 2), high, simd.swap_lanes(high, 2))
-    if span > 4:
-        low, high = _extremes(low, simd.swap_lanes(low, 4), high, simd.swap_lanes(high, 4))
-    if span > 8:
-        low, high = _extremes(low, simd.swap_lanes(low, 8), high, simd.swap_lanes(high, 8))
-    return low, high
+def _share(error: Value, term: Value, extremes: Extremes) -> Value:
+    return error.where(term.compare("==", extremes[0]) | term.compare("==", extremes[1]), 0)
 
 
-@inlined
-def _add_to(array: Floats, index: int, share: Any, factor: Any) -> None:
-    simd.store(array, index, simd.float_add(simd.load_few(array, index), simd.float_multiply(share, factor)))
+def _shares(group: int, error: Value, terms: list[Value]) -> list[Value]:
+    """The error where a term of a transposed set won, and otherwise zero."""
+    if group == 1:
+        return [error] * _SET
+    quads = np.arange(LANES).reshape(_SET, -1).T.ravel()  # which four neighbouring terms each lane has
+    found = []
+    for start in range(0, _SET, group):
+        extremes = _extremes(terms[start : start + group])
+        for bit in range((group // _SET).bit_length() - 1):
+            extremes = _across(extremes, np.argsort(quads)[quads ^ 1 << bit].tolist())
+        found += [_share(error, term, extremes) for term in terms[start : start + group]]
+    return found
 
 
-@compiled()
-def _add_chunk(
-    source: Floats,
-    offsets: NDArray[np.intp],
-    weights: Floats,
-    sets: NDArray[np.uint64],
-    span: int,
-    listed: tuple[NDArray, NDArray, Floats],
-    for_source: Floats,
-    for_weights: Floats,
+def _add_to(place: Memory, change: Value) -> None:
+    place.store(place.load(LANES) + change)
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """One set of one pixel's window, and a tile of filters. A gradient that is not wanted is None."""
+
+    offsets: Memory  # of each vector in the window
+    window: Memory
+    for_window: Memory | None
+    weights: Memory  # (filters, vectors, LANES)
+    for_weights: Memory | None
+    errors: Memory
+    mask: Value  # of the errors that are not zero
+
+    def short_groups(self, code: Code, group: int) -> None:
+        """The inputs and their gradient stay in registers."""
+        span, offsets = _SET if group > 1 else 1, [self.offsets[vector] for vector in range(_SET)]
+        inputs = simd.transposed([(self.window + offset).load(LANES) for offset in offsets], span)
+        for_inputs = [Variable(each.like(0)) for each in inputs]
+        for index in code.set_bits(self.mask):
+            places = [(index * _SET + vector) * LANES for vector in range(_SET)]
+            weights = [(self.weights + at).load(LANES) for at in places]
+            terms = [x * w for x, w in zip(inputs, weights, strict=True)]
+            for vector, share in enumerate(_shares(group, (self.errors + index).broadcast(LANES), terms)):
+                for_inputs[vector].value += share * weights[vector]
+                if self.for_weights:
+                    _add_to(self.for_weights + places[vector], share * inputs[vector])
+        if self.for_window:
+            for offset, change in zip(offsets, simd.transposed([each.value for each in for_inputs], span), strict=True):
+                _add_to(self.for_window + offset, change)
+
+    def long_group(self, code: Code) -> None:
+        vectors = self.offsets.shape[1]
+        for index in code.set_bits(self.mask):
+            error, first = (self.errors + index).broadcast(LANES), index * vectors * LANES
+            high, low = (Variable(error.like(each)) for each in FLOATS.no_terms)
+            for vector in code.range(0, vectors):
+                x, w = (
+                    (self.window + self.offsets[vector]).load(LANES),
+                    (self.weights + first + vector * LANES).load(LANES),
+                )
+                high.value, low.value = FLOATS.extremes((high.value, low.value), (x * w, x * w))
+            extremes = high.value, low.value
+            for bit in range(LANES.bit_length() - 1):
+                extremes = _across(extremes, [lane ^ 1 << bit for lane in range(LANES)])
+            for vector in code.range(0, vectors):
+                offset, at = self.offsets[vector], first + vector * LANES
+                x, w = (self.window + offset).load(LANES), (self.weights + at).load(LANES)
+                share = _share(error, x * w, extremes)
+                if self.for_window:
+                    _add_to(self.for_window + offset, share * w)
+                if self.for_weights:
+                    _add_to(self.for_weights + at, share * x)
+
+
+@generated
+def _add_gradients(
+    group: int,
+    in_maps: bool,
+    in_weights: bool,
+    code: Code,
+    source: Memory,
+    for_source: Memory,
+    corners: Memory,
+    offsets: Memory,  # (sets, vectors)
+    weights: Memory,  # (sets, filters, vectors, LANES)
+    for_weights: Memory,
+    errors: Memory,  # (pixels, filters)
+    masks: Memory,  # a bit for each
 ) -> None:
-    """``weights`` is (filters, vectors x lanes). ``listed`` is each error's corner in ``source``, filter and value."""
-    corners, filters, errors = listed
-    one, nothing = np.uint64(1), simd.repeat_few(0.0)
-    for entry in range(len(errors)):
-        corner, row, error = corners[entry], filters[entry] * weights.shape[1], simd.repeat_few(errors[entry])
-        if len(sets) > len(offsets):  # every set is one vector
-            for vector in range(len(offsets)):
-                place, at = corner + offsets[vector], row + vector * FEW_LANES
-                x, w = simd.load_few(source, place), simd.load_few(weights, at)
-                term = simd.float_multiply(x, w)
-                low, high = _across_lanes(term, term, span)
-                share = simd.where_extreme(term, low, high, error, nothing)
-                _add_to(for_source, place, share, w)
-                _add_to(for_weights, at, share, x)
-            continue
-        for number in range(len(sets) - 1):
-            first, stop = sets[number], sets[np.uint64(number) + one]
-            low, high = simd.repeat_few(-0.0), nothing
-            for vector in range(first, stop):
-                x = simd.load_few(source, corner + offsets[vector])
-                term = simd.float_multiply(x, simd.load_few(weights, row + np.intp(vector) * FEW_LANES))
-                low, high = _extremes(low, term, high, term)
-            low, high = _across_lanes(low, high, FEW_LANES)
-            for vector in range(first, stop):
-                place, at = corner + offsets[vector], row + np.intp(vector) * FEW_LANES
-                x, w = simd.load_few(source, place), simd.load_few(weights, at)
-                share = simd.where_extreme(simd.float_multiply(x, w), low, high, error, nothing)
-                _add_to(for_source, place, share, w)
-                _add_to(for_weights, at, share, x)
+    (sets, vectors), filters = offsets.shape, errors.shape[1]
+    for block in code.tiles(corners.shape[0], _BLOCK_PIXELS):
+        for first, last in code.tiles(filters, _TILE_FILTERS):
+            in_tile = (code.index(2) << last - first - 1) - 1
+            for number in code.range(0, sets):
+                tile = (number * filters + first) * vectors * LANES
+                for pixel in code.range(*block):
+                    at = pixel * filters + first
+                    mask, corner = masks[at >> 3] & in_tile, corners[pixel]
+                    visit = _Visit(
+                        offsets + number * vectors,
+                        source + corner,
+                        for_source + corner if in_maps else None,
+                        weights + tile,
+                        for_weights + tile if in_weights else None,
+                        errors + at,
+                        mask,
+                    )
+                    with code.when(mask.compare("!=", 0)):
+                        visit.long_group(code) if group == LONG else visit.short_groups(code, group)
 
 
-@compiled()
-def _move_chunk(whole: Floats, terms: NDArray[np.intp], chunk: Floats, back: bool) -> None:
-    """Between (filters, window) and (filters, vectors x lanes), whose spare lanes are left alone."""
-    for index in range(len(whole)):
-        for vector in range(len(terms) - 1):
-            home, lanes = index * whole.shape[1] + terms[vector], index * chunk.shape[1] + vector * FEW_LANES
-            length = terms[vector + 1] - terms[vector]
-            if length == FEW_LANES and back:
-                simd.store(whole, home, simd.load_few(chunk, lanes))
-            elif length == FEW_LANES:
-                simd.store(chunk, lanes, simd.load_few(whole, home))
-            elif back:
-                whole.ravel()[home : home + length] = chunk.ravel()[lanes : lanes + length]
-            else:
-                chunk.ravel()[lanes : lanes + length] = whole.ravel()[home : home + length]
+@generated
+def _move(back: bool, code: Code, columns: Memory, terms: Memory, packed: Memory) -> None:
+    """Between (window, filters) and (sets, filters, vectors, LANES). Moving ``back`` adds."""
+    sets, filters, vectors, _ = packed.shape
+    for number in code.range(0, sets):
+        for vector in code.range(0, vectors):
+            lanes = [terms[(number * vectors + vector) * LANES + lane] for lane in range(LANES)]
+            for first in code.range(0, filters, LANES):
+                homes = [(columns + term.max(0) * filters + first, term.compare("!=", NO_TERM)) for term in lanes]
+                places = [
+                    packed + ((number * filters + first + row) * vectors + vector) * LANES for row in range(LANES)
+                ]
+                if back:
+                    rows = simd.transposed([place.load(LANES) for place in places])
+                    for (home, real), row in zip(homes, rows, strict=True):
+                        _add_to(home, row.where(real, 0))
+                else:
+                    rows = simd.transposed([home.load(LANES).where(real, 0) for home, real in homes])
+                    for place, row in zip(places, rows, strict=True):
+                        place.store(row)
 
 
-def _frames_gradients(
-    maps: Floats, weights: Floats, group: int, stride: int, errors: Floats, for_maps: Floats
-) -> Floats:
-    branches, filters, size = weights.shape[:3]
-    source, for_source = PaddedMaps(maps.shape, size), PaddedMaps(maps.shape, size)
-    source.inside[:] = maps
-    pixels, their_filters, values = _list_errors(errors.reshape(-1, filters))
-    listed = source.corners(stride).ravel()[pixels], their_filters, values
-    vectors, for_weights = _window_layout(size * source.row, source.row, group), np.empty_like(weights)
-    for first, last in pairwise(vectors.chunks):
-        sets = vectors.sets[first : last + 1]
-        terms = vectors.terms[sets[0] : sets[-1] + 1]
-        offsets, sets = source.offsets(terms[:-1]), (sets - sets[0]).astype(np.uint64)
-        for branch in range(branches):
-            chunk, for_chunk = simd.aligned_zeros((2, filters, len(offsets) * FEW_LANES), np.float32)
-            _move_chunk(weights[branch].reshape(filters, -1), terms, chunk, False)
-            _add_chunk(source.flat, offsets, chunk, sets, vectors.span, listed, for_source.flat, for_chunk)
-            _move_chunk(for_weights[branch].reshape(filters, -1), terms, for_chunk, True)
-    for_maps[:] = for_source.inside
-    return for_weights
+class WinnerGradients:
+    """The work of ``neuron.gradients``, which threads share by frames."""
+
+    def __init__(
+        self, maps: Floats, weights: Floats, group: int, size: int, stride: int, in_maps: bool, in_weights: bool
+    ) -> None:
+        _, window, filters = weights.shape
+        short, starts, self._terms = _sets(window, window // size, group)
+        slack = LANES if short == LONG or window // size % LANES else 0
+        self._source = PaddedMaps(maps.shape, size, np.float32, slack, maps)
+        self.for_source = PaddedMaps((len(maps) * in_maps, *maps.shape[1:]), size, np.float32, slack)
+        self.corners, self._offsets = self._source.corners(stride), self._source.offsets(starts)
+        self._weights = widened(weights, filters + -filters % _FILTER_MULTIPLE)
+        self._add, self._in_weights = _add_gradients(short, in_maps, in_weights), in_weights
+
+    def of_frames(self, frames: slice, errors: Floats) -> Floats:
+        """Fill these frames of ``for_source``, and return their part of the gradient in the weights."""
+        branches, window, width = self._weights.shape
+        errors = widened(errors, width).reshape(-1, width)
+        masks = np.append(np.packbits(errors != 0, bitorder="little"), np.zeros(_TILE_FILTERS // 8, np.uint8))
+        maps = self._source.frames, self.for_source.frames, self.corners[frames].ravel()
+        for_weights = np.zeros((branches * self._in_weights, window, width), np.float32)
+        step = max(_CHUNK_WEIGHTS // (self._terms[0].size * width), 1)
+        for branch, first in product(range(branches), range(0, len(self._terms), step)):
+            terms = self._terms[first : first + step]
+            packed, for_packed = simd.aligned_zeros((2, len(terms), width, *terms.shape[1:]), np.float32)
+            _move(False)(self._weights[branch], terms, packed)
+            self._add(*maps, self._offsets[first : first + step], packed, for_packed, errors, masks)
+            if self._in_weights:
+                _move(True)(for_weights[branch], terms, for_packed)
+        return for_weights
 
 
 def gradients(maps: Floats, weights: Floats, group: int, stride: int, errors: Floats) -> tuple[Floats, Floats]:
-    """Of the layer's sums times ``errors``, in ``maps`` and in ``weights``.
+    """``neuron.gradients`` for (branches, filters, size, size, channels) weights."""
+    from . import neuron
 
-    ``maps`` is (frames, height, width, channels), ``weights`` is (branches, filters, size, size, channels),
-    ``errors`` is (frames, rows, columns, filters), and ``group`` is a group's length.
-    """
-    weights, errors = np.ascontiguousarray(weights, np.float32), np.ascontiguousarray(errors, np.float32)
-    for_maps = np.empty(maps.shape, np.float32)
-    parts = shares(len(maps))
-    for_weights, *others = in_threads(
-        lambda part: _frames_gradients(maps[part], weights, group, stride, errors[part], for_maps[part]), parts
-    )
-    for other in others:
-        for_weights += other
-    return for_maps, for_weights
+    columns = weights.reshape(*weights.shape[:2], -1).swapaxes(1, 2)
+    for_maps, for_columns = neuron.gradients(maps, columns, group, weights.shape[2], stride, errors)
+    return np.ascontiguousarray(for_maps), np.ascontiguousarray(for_columns.swapaxes(1, 2)).reshape(weights.shape)

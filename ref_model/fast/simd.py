@@ -1,227 +1,99 @@
-"""Vectors for Numba, which cannot vectorise the BM kernel by itself.
+"""This processor's vectors, and the few operations for which LLVM does not find its instruction by itself.
 
-All is portable LLVM IR but the byte table look-up, which uses the processor's own shuffle where it has one.
+Each has a portable form too. Numba's ``NUMBA_CPU_NAME`` and ``NUMBA_CPU_FEATURES`` choose the instruction set.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import models, register_model
 from numpy.typing import DTypeLike, NDArray
 
+from .staging import Value
+
 TABLE_LENGTH = 64
-FEW_LANES = 16
+OVERHANG = 64  # numbers: the most that a kernel takes at once
+_CACHE_LINE = 64
+_SHUFFLE_BYTES = 16  # that x86's plain byte shuffle chooses among
 
-intrinsic: Any = extending.intrinsic  # Numba's own annotation keeps the first parameter, which callers omit
-
-_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-_SHUFFLES = (  # a processor's feature, its vector's bytes and its shuffle; the first that is present serves
-    ("+avx512vbmi" in _FEATURES.split(","), 64, "llvm.x86.avx512.permvar.qi.512"),
-    ("+avx2" in _FEATURES.split(","), 32, "llvm.x86.avx2.pshuf.b"),
-    ("+ssse3" in _FEATURES.split(","), 16, "llvm.x86.ssse3.pshuf.b.128"),
-    (_TRIPLE.startswith(("aarch64", "arm64")), 16, "llvm.aarch64.neon.tbl4.v16i8"),
-    (True, 16, ""),
+_TRIPLE, _, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES, _ARM = _FEATURE_LIST.split(","), _TRIPLE.startswith(("aarch64", "arm64"))
+_X86_SETS = (  # a feature, its vector's bytes and its instructions' names; the first that is present serves
+    ("+avx512bw", 64, "llvm.x86.avx512.{}.512"),
+    ("+avx2", 32, "llvm.x86.avx2.{}"),
+    ("+ssse3", 16, "llvm.x86.ssse3.{}.128"),
 )
-LANES, _SHUFFLE = next((lanes, shuffle) for present, lanes, shuffle in _SHUFFLES if present)
-
-
-class Vector(types.Type):
-    """By default ``LANES`` numbers: one register of bytes, or several of a wider type."""
-
-    def __init__(self, element: ir.Type, count: int = LANES) -> None:
-        self.llvm = ir.VectorType(element, count)
-        super().__init__(name=f"Vector({count} x {element})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, vector.llvm)
-
-
-_I32 = ir.IntType(32)
-BYTES, WORDS, INTS, FLOATS = map(Vector, (ir.IntType(8), ir.IntType(16), _I32, ir.FloatType()))
-FEW_INTS, FEW_FLOATS = Vector(_I32, FEW_LANES), Vector(ir.FloatType(), FEW_LANES)
-
-# x86 interleaves cheaply only within 16 bytes, so a vector of words holds its lanes in this order.
-_WORD_ORDER = [start + half + lane for half in (0, 8) for start in range(0, LANES, 16) for lane in range(8)]
+VECTOR_BYTES, _X86 = next(((size, names) for feature, size, names in _X86_SETS if feature in _FEATURES), (16, ""))
+LANES = VECTOR_BYTES // 4  # of 32 bits
+REGISTERS = 32 if _ARM or VECTOR_BYTES == 64 else 16
+QUICK_LOOK_UP = _ARM or "+avx512vbmi" in _FEATURES  # one instruction
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """An array in which no vector straddles two cache lines."""
+    """An array in which no vector straddles two cache lines, with room for ``OVERHANG`` more after its end."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    room = np.zeros(size + _CACHE_LINE + OVERHANG * np.dtype(dtype).itemsize, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
-def _pointer(context: Any, builder: ir.IRBuilder, kind: types.Array, array: Any, index: Any, to: ir.Type) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), to.as_pointer())
-
-
-def _shuffle(builder: ir.IRBuilder, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
-
-
-def _splat(builder: ir.IRBuilder, scalar: Any, count: int) -> Any:
-    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, _I32(0))
-    return _shuffle(builder, single, single, [0] * count)
-
-
-def _call_shuffle(builder: ir.IRBuilder, *operands: Any) -> Any:
-    kind = ir.FunctionType(BYTES.llvm, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, _SHUFFLE), operands)
-
-
-def _look_up(builder: ir.IRBuilder, table: bytes, indices: Any) -> Any:
-    def constant(values: Sequence[int]) -> Any:
-        return ir.Constant(BYTES.llvm, list(values) * (LANES // len(values)))
-
-    if "permvar" in _SHUFFLE:
-        return _call_shuffle(builder, constant(table), indices)
-    indices = builder.and_(indices, constant([TABLE_LENGTH - 1]))
-    quarters = [table[start : start + 16] for start in range(0, TABLE_LENGTH, 16)]
-    if "tbl4" in _SHUFFLE:
-        return _call_shuffle(builder, *map(constant, quarters), indices)
-    found = constant([0])
-    if "pshuf" in _SHUFFLE:
-        # A negative index gives zero, so each quarter adds what it changes from the one before.
-        for number, (quarter, before) in enumerate(zip(quarters, [bytes(16), *quarters], strict=False)):
-            if quarter != before:
-                change = constant([(new - old) % 256 for new, old in zip(quarter, before, strict=True)])
-                shifted = builder.sub(indices, constant([16 * number]))
-                found = builder.add(found, _call_shuffle(builder, change, shifted))
+def look_up(table: list[int], indices: Value) -> Value:
+    """The entry, of ``TABLE_LENGTH`` bytes, that each byte's low six bits index."""
+    if QUICK_LOOK_UP and not _ARM:
+        return indices.call(_X86.format("permvar.qi"), indices.like(table), indices)
+    indices &= TABLE_LENGTH - 1
+    quarters = np.reshape(table, (-1, _SHUFFLE_BYTES))
+    if _ARM:
+        return indices.call("llvm.aarch64.neon.tbl4.v16i8", *map(indices.like, quarters.tolist()), indices)
+    found = indices.like(0)
+    if not _X86:
+        for index in np.flatnonzero(table).tolist():
+            found = indices.like(table[index]).where(indices.compare("==", index), found)
         return found
-    entries = ir.Constant(ir.VectorType(ir.IntType(8), TABLE_LENGTH), list(table))
-    for lane in map(_I32, range(LANES)):
-        entry = builder.extract_element(entries, builder.extract_element(indices, lane))
-        found = builder.insert_element(found, entry, lane)
+    # A negative index gives zero, so each quarter adds what it changes from the one before.
+    for number, change in enumerate(np.diff(quarters, axis=0, prepend=0).tolist()):
+        if any(change):
+            found += indices.call(_X86.format("pshuf.b"), indices.like(change), indices - _SHUFFLE_BYTES * number)
     return found
 
 
-def _bits(builder: ir.IRBuilder, *vectors: Any) -> list[Any]:
-    kind = vectors[0].type
-    floats = kind.element == ir.FloatType()
-    return [builder.bitcast(vector, ir.VectorType(_I32, kind.count)) if floats else vector for vector in vectors]
+def fraction_product(left: Value, right: Value) -> Value:
+    """Of 16-bit lanes: ``left * right / 2**15``, rounded with ties upward."""
+    if _X86 or _ARM:
+        return left.call(_X86.format("pmul.hr.sw") or "llvm.aarch64.neon.sqrdmulh.v8i16", left, right)
+    return (left.astype(np.int32) * right.astype(np.int32) + 2**14 >> 15).astype(np.int16)
 
 
-def _larger(builder: ir.IRBuilder, compare: Any, left: Any, right: Any) -> Any:
-    bits = _bits(builder, left, right)
-    return builder.bitcast(builder.select(compare(">", *bits), *bits), left.type)
+def pair_sums(vector: Value) -> Value:
+    """Each two neighbouring lanes, of 8 or 16 bits, added into one lane of twice the width."""
+    bits, pairs = vector.bits, vector.view(f"i{vector.bits // 4}")
+    if _X86 and bits == 8:
+        return pairs.call(_X86.format("pmaddubs.w" if VECTOR_BYTES == 64 else "pmadd.ub.sw"), vector.like(1), vector)
+    if VECTOR_BYTES > 16:
+        return pairs.call(_X86.format("pmaddw.d" if VECTOR_BYTES == 64 else "pmadd.wd"), vector, vector.like(1))
+    return (pairs << bits >> bits) + (pairs >> bits)
 
 
-def _binary(operation: Callable[[ir.IRBuilder, Any, Any], Any]) -> Any:
-    def binary(typing: Any, left: Vector, right: Vector) -> Any:
-        return left(left, left), lambda context, builder, signature, args: operation(builder, *args)
-
-    return intrinsic(binary)
-
-
-add = _binary(ir.IRBuilder.add)
-subtract = _binary(ir.IRBuilder.sub)
-float_add = _binary(lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-float_multiply = _binary(lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-# These two compare floats by their bits, which more of a processor's units can do.
-signed_max = _binary(lambda builder, a, b: _larger(builder, builder.icmp_signed, a, b))
-unsigned_max = _binary(lambda builder, a, b: _larger(builder, builder.icmp_unsigned, a, b))
+def add_quads(totals: Value, low: Value, high: Value, high_factor: int) -> Value:
+    """Add ``low + high_factor * high``, for each four neighbouring bytes, to a 32-bit lane. Two must fit 16 bits."""
+    if "+avx512vnni" not in _FEATURES:
+        return totals + pair_sums(pair_sums(low) + pair_sums(high) * high_factor)
+    for part, factor in ((low, 1), (high, high_factor)):
+        totals = totals.call(_X86.format("vpdpbusd"), totals, part.like(factor).view(np.int32), part.view(np.int32))
+    return totals
 
 
-@intrinsic
-def where_extreme(typing: Any, value: Vector, low: Vector, high: Vector, then: Vector, otherwise: Vector) -> Any:
-    """``then`` in the lanes where ``value`` has the bits of ``low`` or of ``high``."""
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        bits, *ends = _bits(builder, *args[:3])
-        return builder.select(builder.or_(*(builder.icmp_unsigned("==", bits, end) for end in ends)), *args[3:])
-
-    return value(*[value] * 5), build
-
-
-@intrinsic(prefer_literal=True)
-def swap_lanes(typing: Any, vector: Vector, distance: types.IntegerLiteral) -> Any:
-    """Each lane changes places with the one whose number differs by the bit ``distance``."""
-    lanes = [lane ^ distance.literal_value for lane in range(vector.llvm.count)]
-    return vector(vector, distance), lambda context, builder, _, args: _shuffle(builder, args[0], args[0], lanes)
-
-
-@intrinsic
-def zero_words(typing: Any) -> Any:
-    return WORDS(), lambda *_: ir.Constant(WORDS.llvm, None)
-
-
-def _loader(vectors: dict[types.Type, Vector]) -> Any:
-    def load(typing: Any, array: types.Array, index: types.Integer) -> Any:
-        vector = vectors[array.dtype]
-
-        def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-            return builder.load(_pointer(context, builder, array, args[0], args[1], vector.llvm), align=1)
-
-        return vector(array, types.intp), build
-
-    return intrinsic(load)
-
-
-# The vector at a flat index of a contiguous array. No bounds are checked.
-load = _loader({types.uint8: BYTES, types.float32: FLOATS})
-load_few = _loader({types.int32: FEW_INTS, types.float32: FEW_FLOATS})
-
-
-@intrinsic
-def store(typing: Any, array: types.Array, index: types.Integer, vector: Vector) -> Any:
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, array, args[0], args[1], vector.llvm), align=1)
-
-    return types.none(array, types.intp, vector), build
-
-
-@intrinsic
-def repeat_float(typing: Any, scalar: types.Float) -> Any:
-    return FLOATS(types.float32), lambda context, builder, signature, args: _splat(builder, args[0], LANES)
-
-
-@intrinsic
-def repeat_few(typing: Any, scalar: types.Float) -> Any:
-    return FEW_FLOATS(types.float32), lambda context, builder, signature, args: _splat(builder, args[0], FEW_LANES)
-
-
-@intrinsic
-def repeat_bytes(typing: Any, four: types.Integer) -> Any:
-    """A 32-bit integer's bytes over and over. From memory this is a plain load, where one byte costs a shuffle."""
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-        return builder.bitcast(_splat(builder, args[0], LANES // 4), BYTES.llvm)
-
-    return BYTES(types.uint32), build
-
-
-@intrinsic
-def add_words_to(typing: Any, array: types.Array, index: types.Integer, words: Vector) -> Any:
-    """Add signed words to a contiguous int32 array from element ``index`` on. No bounds are checked."""
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        pointer = _pointer(context, builder, array, args[0], args[1], INTS.llvm)
-        ordered = _shuffle(builder, args[2], args[2], [_WORD_ORDER.index(lane) for lane in range(LANES)])
-        builder.store(builder.add(builder.load(pointer, align=4), builder.sext(ordered, INTS.llvm)), pointer, align=4)
-
-    return types.none(array, types.intp, WORDS), build
-
-
-def word_table(entries: Sequence[int]) -> Any:
-    """A compiled function from bytes to words, which indexes 64 ``entries`` by each byte's low six bits."""
-    low, high = bytes(entry % 256 for entry in entries), bytes(entry // 256 for entry in entries)
-    pairs = [lane + part for lane in _WORD_ORDER for part in (0, LANES)]
-
-    def look_up(typing: Any, indices: Vector) -> Any:
-        def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-            halves = _look_up(builder, low, args[0]), _look_up(builder, high, args[0])
-            return builder.bitcast(_shuffle(builder, *halves, pairs), WORDS.llvm)
-
-        return WORDS(BYTES), build
-
-    return intrinsic(look_up)
+def transposed(rows: Sequence[Value], span: int = LANES) -> list[Value]:
+    """``span`` vectors, with each square of ``span`` neighbouring lanes transposed."""
+    rows, distance = list(rows), 1
+    while distance < span:
+        first = [lane ^ distance | LANES if lane & distance else lane for lane in range(LANES)]
+        second = [lane | LANES if lane & distance else lane ^ distance for lane in range(LANES)]
+        rows = [
+            rows[row ^ distance].shuffle(second, rows[row])
+            if row & distance
+            else rows[row].shuffle(first, rows[row ^ distance])
+            for row in range(len(rows))
+        ]
+        distance *= 2
+    return rows

@@ -1,10 +1,10 @@
-import re
-
 from benchmarks import kernel
+from ref_model.layers import CLASSIC
+from tests.samples import branching_graph
 
 
-def test_it_gives_a_rate_for_every_group_size(capsys):
-    kernel.main(side=64, filters_and_pools=((32, 2), (64, 0)))
-    rows = re.findall(r"G = +(\w+): +[\d.]+ ms, +([\d.]+) G terms/s", capsys.readouterr().out)
-    assert [group for group, _ in rows] == ["1", "4", "8", "16", "all"]
-    assert all(float(rate) > 0 for _, rate in rows)
+def test_it_gives_three_rates_for_every_group_size(capsys):
+    kernel.main(branching_graph(), (4, CLASSIC))
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [(row[0], len(row)) for row in rows] == [("4", 7), ("all", 7)]
+    assert all(float(milliseconds) > 0 for row in rows for milliseconds in row[1::2])

@@ -10,21 +10,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ref_model import fixed
-from ref_model.codes import MAX_CODE, SHIFT_RANGE, encode, requantise
+from ref_model.activations import ACTIVATIONS
+from ref_model.backbone import Backbone, chained
+from ref_model.codes import MAX_CODE
 from ref_model.fast import kernel
-from ref_model.layers import CLASSIC, BMLayer
-from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
+from ref_model.layers import CLASSIC, POOLS, AddLayer, BMLayer, PoolLayer
+from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame, with_seeded_weights
+from tests.samples import branching_model
 
 ALL_CODES = np.arange(-MAX_CODE, MAX_CODE + 1, dtype=np.int8)
 
 shapes = st.builds(
     LayerShape,
     filters=st.sampled_from([1, 3, 16, 33, 64, 70]),
-    group=st.sampled_from([CLASSIC, 1, 2, 3, 4, 7, 16, 5000]),
+    group=st.sampled_from([CLASSIC, 1, 2, 3, 4, 7, 8, 16, 5000]),
     size=st.sampled_from([1, 3]),
     stride=st.sampled_from([1, 2]),
     pool=st.sampled_from([0, 1, 2]),
-    leaky=st.booleans(),
+    activation=st.sampled_from(ACTIVATIONS),
 )
 
 
@@ -44,9 +47,37 @@ def test_a_map_of_several_batches():
     np.testing.assert_equal(kernel.run_backbone(backbone, frame), fixed.run_backbone(backbone, frame))
 
 
-def test_every_pair_of_codes():
-    layer = unbiased(ALL_CODES.reshape(1, -1, 1, 1, 1), group=1)
-    codes = ALL_CODES.reshape(1, -1, 1)
+@pytest.mark.parametrize(("activation", "group"), [("leaky", 4), ("silu", 1), ("mish", 2)])
+def test_a_graph_of_every_kind_of_layer(activation, group):
+    backbone, frame = branching_model("neck", activation, group).backbone, seeded_frame(64, 96)
+    np.testing.assert_equal(kernel.run_backbone(backbone, frame), fixed.run_backbone(backbone, frame))
+
+
+@pytest.mark.parametrize("group", [1, 4])
+def test_a_first_layer_of_even_size(group):
+    backbone = with_seeded_weights(Backbone(chained([BMLayer.blank(5, 6, 3, group, 2, "silu")]), (0,)))
+    frame = seeded_frame(11, 14)
+    np.testing.assert_equal(kernel.run_backbone(backbone, frame), fixed.run_backbone(backbone, frame))
+
+
+@pytest.mark.parametrize("shape", [(15, 18, 3), (1, 2, 70)])
+def test_every_pool(shape):
+    codes = np.random.default_rng(0).choice(ALL_CODES, (9, *shape)).min(axis=0)
+    for layer in (PoolLayer(*each) for each in POOLS):
+        np.testing.assert_array_equal(kernel.run_layer(codes, layer), fixed.run_layer(codes, layer))
+
+
+def test_an_add_of_every_two_codes():
+    layer = AddLayer(np.stack([ALL_CODES, np.roll(ALL_CODES, 9)]), np.arange(len(ALL_CODES), dtype=np.int32) % 20 - 8)
+    codes = np.stack(np.meshgrid(ALL_CODES, ALL_CODES), axis=2).repeat(layer.filters, axis=2)
+    np.testing.assert_array_equal(kernel.run_layer(codes, layer), fixed.run_layer(codes, layer))
+
+
+@pytest.mark.parametrize(("group", "channels"), [(1, 1), (2, 8), (4, 16), (8, 32), (CLASSIC, 5)])
+def test_every_pair_of_codes(group, channels):
+    alone = np.arange(channels) == channels - 1
+    layer = unbiased(ALL_CODES.reshape(1, -1, 1, 1, 1) * alone, group)
+    codes = ALL_CODES.reshape(1, -1, 1) * alone
     np.testing.assert_array_equal(kernel.group_sums(codes, layer), fixed.group_sums(codes, layer))
 
 
@@ -57,16 +88,6 @@ def test_the_largest_terms_do_not_overflow(sign):
     sums = kernel.group_sums(codes, layer)
     assert sums[1, 1, 0] == sign * 4608 * 1722
     np.testing.assert_array_equal(sums, fixed.group_sums(codes, layer))
-
-
-@pytest.mark.parametrize("leaky", [True, False])
-@pytest.mark.parametrize("shift", [SHIFT_RANGE[0], -3, 0, 17, 50, SHIFT_RANGE[-1]])
-def test_sums_of_every_size_get_their_code(shift, leaky):
-    magnitudes = np.concatenate([np.arange(5000), np.geomspace(5000, 2**23 - 1, 5000).astype(int)])
-    bias = np.concatenate([magnitudes, -magnitudes]).astype(np.int32)
-    layer = BMLayer(np.zeros((1, bias.size, 1, 1, 1), np.int8), bias, np.full_like(bias, shift), 1, leaky=leaky)
-    codes = kernel.run_layer(np.zeros((1, 1, 1), np.int8), layer)
-    np.testing.assert_array_equal(codes[0, 0], requantise(bias, layer.shift, leaky))
 
 
 def test_chosen_windows_and_strided_read_only_maps():
@@ -97,10 +118,3 @@ def test_on_older_processors(features, tmp_path):
     settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "every_pair or several_batches or overflow"]
     subprocess.run(command, env=os.environ | settings, check=True, timeout=300)
-
-
-def test_encoding_is_the_definitions():
-    values = np.float32([0, 1e-30, np.inf, *2 ** (np.arange(-200, 600) / 64 + 1e-4)])
-    values = np.concatenate([values, -values])
-    np.testing.assert_array_equal(kernel.encode(values), encode(values))
-    np.testing.assert_array_equal(kernel.encode(values / 8, -12), encode(values))
