@@ -30,11 +30,11 @@ def _comma_list(text: str) -> list[str]:
 def add_model_options(parser: argparse.ArgumentParser, darknet: bool = True) -> None:
     """``darknet`` says whether the command takes a float network too."""
     group = parser.add_argument_group("model")
-    or_cfg = ", or with --weights a Darknet cfg or built-in name" if darknet else ""
+    or_cfg = ", an ONNX file, or with --weights a Darknet cfg or built-in name" if darknet else ""
     group.add_argument("--model", help=f"a model file{or_cfg} (default: the bundled person detector)")
     if darknet:
         group.add_argument("--weights", type=Path, metavar="FILE", help="Darknet weights: run the float network")
-        group.add_argument("--names", type=Path, metavar="FILE", help="class names for --weights, one a line")
+        group.add_argument("--names", type=Path, metavar="FILE", help="class names for Darknet or ONNX, one a line")
     else:
         parser.set_defaults(weights=None, names=None)
     group.add_argument("--size", type=input_size, metavar="W[xH]", help="input size (default: the model's)")

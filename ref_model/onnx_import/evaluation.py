@@ -104,7 +104,7 @@ def _reduction(function: Callable) -> Callable:
 
 def _ufunc(function: np.ufunc) -> Callable:
     """A surplus input must not become the ufunc's ``out``."""
-    return lambda *inputs: function(*inputs, out=None)
+    return (lambda data: function(data)) if function.nin == 1 else lambda left, right: function(left, right)
 
 
 _BROADCASTING: dict[str, Callable] = {

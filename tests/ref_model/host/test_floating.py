@@ -74,6 +74,12 @@ def test_unusual_layers(changes, tmp_path):
     assert_agrees_with_opencv(*write_darknet(tmp_path, cfg_text(graph)), photo())
 
 
+@pytest.mark.parametrize("activation", ["mish", "swish"])
+def test_darknet_s_smooth_activations(activation, tmp_path):
+    text = CFG.replace("activation=leaky", f"activation={activation}")
+    assert_agrees_with_opencv(*write_darknet(tmp_path, text), photo())
+
+
 def test_slices_compose(tmp_path):
     network = read_network(*write_darknet(tmp_path, CFG))
     image = {IMAGE: unit_range(np.asarray(photo(64, 128)))}
