@@ -2,23 +2,22 @@
 
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boards.ddr3 import ADDRESS_BITS, WORD_BYTES
-from ref_model.codes import ACCUMULATOR_BITS, EXP_BITS, MAGNITUDE_BITS, MAX_CODE, Codes
-from ref_model.support.integers import ceil_div
+from ref_model.codes import ACCUMULATOR_BITS, ATTENUATION_BITS, MAGNITUDE_BITS, MAX_CODE, SILENCE, TABLE_ENTRIES, Codes
 
 CODE_BITS = MAGNITUDE_BITS + 1  # in memory a code is a byte: magnitude, then sign, then two spare bits
-SHIFT_BITS = 7
+LEVEL_BITS = 8  # of a signed count of code steps
 OPCODE_BITS = 3
-BIASES_A_WORD = 4
+BIASES_A_WORD = 2
 # A frame's colour fills four channels: a pixel's code and its excess, then those of the pixel to its left.
 COLOUR_SPACING = 4
-PAIRED_POOL = 3  # stride 2, where the upper half of the filters holds the pixel to the right
-GROUP_OFFSET = 2**EXP_BITS - 1  # each group adds this too, so that the array never subtracts
+MOST_BEATS = 4  # clocks for which the array may play one step
 RING_MARGIN = 32  # steps that the weight ring may leave empty while it waits for room for a burst
 TILE_GAP = 2  # array clocks between tiles
 SUMS_DEPTH = 512  # pixels by which the array may lead the store
@@ -28,13 +27,22 @@ def bits(width: int) -> Any:
     return field(metadata={"bits": width})
 
 
+@cache
+def _widths(packed: type) -> dict[str, int]:
+    return {item.name: item.metadata["bits"] for item in fields(packed)}
+
+
 @dataclass(frozen=True)
 class Packed:
     """Unsigned fields, the first in the lowest bits."""
 
     @classmethod
     def widths(cls) -> dict[str, int]:
-        return {item.name: item.metadata["bits"] for item in fields(cls)}
+        return _widths(cls)
+
+    @classmethod
+    def largest(cls, name: str) -> int:
+        return 2 ** cls.widths()[name] - 1
 
     def pack(self) -> int:
         packed = 0
@@ -53,6 +61,16 @@ class Opcode(IntEnum):
     RUN = 3
     BIAS = 4
     STORE = 5
+    TABLE = 6
+
+
+class Pooling(IntEnum):
+    """What a store does with each 2x2 window."""
+
+    NONE = 0
+    STRIDE_1 = 1
+    STRIDE_2 = 2
+    PAIRED = 3  # stride 2, where the upper half of the filters holds the pixel to the right
 
 
 @dataclass(frozen=True)
@@ -80,13 +98,22 @@ class Load(Instruction):
     opcode = Opcode.LOAD
     after: int = bits(ADDRESS_BITS)
     address: int = bits(ADDRESS_BITS)
-    words: int = bits(16)
-    pixels: int = bits(16)
-    row: int = bits(12)  # of the map buffer
-    width: int = bits(10)
-    lead: int = bits(10)  # zero pixels before
+    words: int = bits(12)
+    height: int = bits(6)
+    width: int = bits(10)  # in places of the map buffer, which hold a pixel each, or a pair of a frame's
+    lead: int = bits(10)  # zero places before
     trail: int = bits(10)  # and after
-    frame: int = bits(2)  # if the words hold RGB bytes, the pixels for each place in the buffer: 1 or 2
+    row: int = bits(12)  # of the map buffer
+    resume: int = bits(1)  # start where the load before ended, and not at ``row``
+    frame: int = bits(1)  # the words hold RGB bytes, which are taken two pixels at a time
+    twice: int = bits(1)  # each word, or pair of pixels, fills two places
+    halves: int = bits(1)  # with ``twice``: the first place gets the upper half of the word, or the left pixel
+    split: int = bits(1)  # every second place, padding included, goes ``pitch`` rows further on
+    pitch: int = bits(12)
+
+    @property
+    def places(self) -> int:
+        return self.lead + self.height * self.width + self.trail
 
 
 @dataclass(frozen=True)
@@ -108,60 +135,86 @@ class Run(Instruction):
     tiles: int = bits(13)
     steps: int = bits(16)
     stream: int = bits(1)  # the steps overflow the ring, so each tile gets a copy of its own
+    # The quarters of a step's slots that count in its first beat: 0b1111, 0b0011 or 0b0001. The others follow in turn.
+    quarters: int = bits(MOST_BEATS)
+
+    @property
+    def beats(self) -> int:
+        return MOST_BEATS // self.quarters.bit_length()
 
 
 @dataclass(frozen=True)
 class FilterSetting(Packed):
-    bias: int = bits(ACCUMULATOR_BITS)  # modulo 2**24, less the groups' offsets
-    shift: int = bits(SHIFT_BITS)  # above the lowest shift
+    """Three numbers to add, each in two's complement."""
+
+    bias: int = bits(ACCUMULATOR_BITS)
+    to_entry: int = bits(LEVEL_BITS)  # takes the sum's level to its entry of the activation table
+    to_code: int = bits(LEVEL_BITS)  # takes that entry's number, with its gain, to the code
+
+    @classmethod
+    def of(cls, bias: int, shift: int, knee: int) -> Self:
+        """The table holds its gains ``SILENCE // 2`` code steps too high, and ``to_code`` takes that back."""
+        return cls(bias % 2**ACCUMULATOR_BITS, -knee % 2**LEVEL_BITS, (knee - shift - SILENCE // 2) % 2**LEVEL_BITS)
 
 
 @dataclass(frozen=True)
 class Bias(Instruction):
-    """Shift in four filters' settings, for the next store."""
+    """Shift in two filters' settings, for the next store."""
 
     opcode = Opcode.BIAS
-    settings: int = bits(BIASES_A_WORD * (ACCUMULATOR_BITS + SHIFT_BITS))
+    settings: int = bits(BIASES_A_WORD * sum(FilterSetting.widths().values()))
+
+
+@dataclass(frozen=True)
+class Table(Instruction):
+    """Set one entry of the activation table, for the stores that follow."""
+
+    opcode = Opcode.TABLE
+    entry: int = bits(TABLE_ENTRIES.bit_length())  # those of negative sums are the upper half
+    gain: int = bits(ATTENUATION_BITS)  # SILENCE less the attenuation
 
 
 @dataclass(frozen=True)
 class Store(Instruction):
-    """Requantise, pool and write a run's sums: ``height`` x ``width`` of them, then ``spare`` to throw away."""
+    """Requantise, pool and write a run's sums. They fill a raster but for its padding, and then ``spare`` go unused."""
 
     opcode = Opcode.STORE
-    width: int = bits(10)
-    height: int = bits(10)
-    columns: int = bits(10)  # with the pool's padding
+    columns: int = bits(10)
     rows: int = bits(10)
+    left: int = bits(1)  # the first column is padding for the pool
+    right: int = bits(1)
+    top: int = bits(1)
+    bottom: int = bits(1)
     spare: int = bits(6)
-    decimate: int = bits(1)  # keep even rows and columns: a convolution of stride 2
-    leaky: int = bits(1)
-    pool: int = bits(2)  # its stride, or 0, or PAIRED_POOL
+    pool: int = bits(2)  # a Pooling
+    halves: int = bits(1)  # with PAIRED, on 16 filters: two pixels share a word, the first in its upper half
     plain: int = bits(1)  # write the map before the pool
     lane: int = bits(2)  # which part of each word, where the array has fewer filters than a word
     plain_address: int = bits(ADDRESS_BITS)
     pooled_address: int = bits(ADDRESS_BITS)
 
+    @property
+    def pixels(self) -> int:
+        """Those that are not padding."""
+        return (self.rows - self.top - self.bottom) * (self.columns - self.left - self.right)
+
     def words(self) -> tuple[int, int]:
         """How many it writes of the plain map and of the pooled one."""
-        stride = 1 + self.decimate
-        height, width, rows, columns = (
-            ceil_div(side, stride) for side in (self.height, self.width, self.rows, self.columns)
-        )
-        pooled = (0, (rows - 1) * (columns - 1), (rows // 2) * (columns // 2), rows // 2 * columns)[self.pool]
-        return height * width * self.plain, pooled
+        rows, columns = self.rows, self.columns
+        pooled = (0, (rows - 1) * (columns - 1), (rows // 2) * (columns // 2), rows // 2 * (columns >> self.halves))
+        return self.pixels * self.plain, pooled[self.pool]
 
 
 @dataclass(frozen=True)
 class Step(Packed):
-    """Where one clock's activations lie. It rides in the spare bits of the step's first word of weights."""
+    """Where a step's activations lie. It rides in the spare bits of the step's first word of weights."""
 
     row: int = bits(12)  # the offset from the tile is row * pixels + turn
     turn: int = bits(6)
     part: int = bits(4)  # of the word's channels
     left: int = bits(1)  # a tap that must not wrap round to the row above
     right: int = bits(1)  # or below
-    closes: int = bits(1)  # its group
+    closes: int = bits(1)  # its group, at each beat
 
 
 def code_bytes(codes: Codes) -> NDArray[np.uint8]:

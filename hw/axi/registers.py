@@ -4,7 +4,7 @@ from enum import IntEnum, IntFlag
 
 from ..config import EngineConfig
 
-IDENTITY = 0x424D_0001  # "BM", then the version of this map and of the memory image
+IDENTITY = 0x424D_0002  # "BM", then the version of this map and of the memory image
 REGISTER_ADDRESS_BITS = 12
 PAGE_BYTES = 4096  # no AXI burst may cross one, and the base address is a multiple of it
 _PIXELS_BITS, _LOG_BITS = 8, 5  # the widths of the SHAPE register's fields
@@ -39,7 +39,7 @@ class Status(IntFlag):
 def shape_code(config: EngineConfig) -> int:
     """Engines with one code run the same memory images."""
     logs = [size.bit_length() - 1 for size in (config.filters, config.slots, config.map_depth, config.weight_depth)]
-    return config.pixels | sum(log << _PIXELS_BITS + _LOG_BITS * n for n, log in enumerate(logs))
+    return config.pixels | sum(each << _PIXELS_BITS + _LOG_BITS * n for n, each in enumerate([*logs, config.exact]))
 
 
 def c_header(name: str, note: str, numbers: dict[str, int]) -> str:

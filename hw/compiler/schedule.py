@@ -5,131 +5,185 @@ written by the job that made its input and by the last job to read its buffer ro
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from boards.ddr3 import WORD_BYTES
+from ref_model.activations import attenuations
 from ref_model.backbone import COLOURS
-from ref_model.support.integers import ceil_div
+from ref_model.codes import SILENCE, TABLE_ENTRIES
 
 from ..config import WORD_CHANNELS, EngineConfig
-from ..instructions import PAIRED_POOL, End, Instruction, Load, Run, Store, Weights
+from ..instructions import MOST_BEATS, End, Instruction, Load, Pooling, Run, Store, Table, Weights
 from ..program import MapRegion
-from .steps import LayerSteps, PooledLayer
-from .strips import Strip, StripLayout, overflows_ring, tile_count
+from .passes import Pass, Plane
+from .steps import Steps
+from .strips import Strip, StripLayout, tile_count
+from .window import InputPlane, Window, input_planes
 
 _NO_JOB = -1
 
 
 @dataclass(frozen=True)
-class LayerPlan:
-    node: int
-    layer: PooledLayer
-    height: int  # of the input
-    width: int
-    steps: LayerSteps
+class Plan:
+    work: Pass
+    window: Window
+    steps: Steps
     layout: StripLayout
     weights_address: int
 
 
+def _runs(rows: list[int], longest: int) -> Iterator[tuple[int, int]]:
+    """The first of each run of consecutive rows, and their count."""
+    first, count = rows[0], 0
+    for row in rows:
+        if row != first + count or count == longest:
+            yield first, count
+            first, count = row, 0
+        count += 1
+    yield first, count
+
+
 class Schedule:
-    """Add the layers in order, then take the ``instructions``. ``frame`` is the input's address."""
+    """Add the passes in order, then take the ``instructions``. ``frame`` is the input's address."""
 
     def __init__(self, config: EngineConfig, frame: int, maps: dict[int, MapRegion]) -> None:
         self._config, self._frame, self._maps = config, frame, maps
         self._jobs: list[list[Instruction]] = []
         self._written = {_NO_JOB: 0}  # words written by the end of each job
         self._loads: dict[int, list[Instruction]] = defaultdict(list)  # by the job that they follow
-        self._load_count = 0
-        self._free_row = 0
+        self.load_count = 0
+        self._free_row = self._strip_start = 0  # where the next strip goes, and the first job of the one before
         self._last_reader = np.full(config.map_rows, _NO_JOB)
-        self._last_writer = {node: np.full((region.planes, region.shape[0]), _NO_JOB) for node, region in maps.items()}
+        self._last_writer = {name: np.full((region.planes, region.shape[0]), _NO_JOB) for name, region in maps.items()}
+        self._table = np.full(2 * TABLE_ENTRIES, -1)  # a run starts with any table
 
     @property
     def written(self) -> int:
         return self._written[len(self._jobs) - 1]
 
-    def add_layer(self, plan: LayerPlan) -> None:
-        pitch, planes = plan.layout.pitch, plan.layout.planes
+    def add(self, plan: Plan) -> None:
+        planes, map_rows = input_planes(plan.work.view), self._config.map_rows
         for strip in plan.layout.strips:
-            buffer_rows = (self._free_row + np.arange(planes * pitch).reshape(planes, pitch)) % self._config.map_rows
-            for plane in range(planes):
-                self._add_load(plan, strip, plane, buffer_rows[plane])
+            loads, row = [], self._free_row
+            for plane in planes:
+                for phase, pitch in enumerate(plan.layout.pitches):
+                    buffer_rows = np.arange(row, row := row + pitch * plan.window.column_phases) % map_rows
+                    loads += self._phase_loads(plan, strip, plane, phase, buffer_rows)
+            self._place(loads)
             for block in range(plan.steps.blocks):
                 self._add_job(plan, strip, block)
-            self._last_reader[buffer_rows] = len(self._jobs) - 1
-            self._free_row = (self._free_row + planes * pitch) % self._config.map_rows
+            self._last_reader[np.arange(self._free_row, row) % map_rows] = len(self._jobs) - 1
+            self._free_row = row % map_rows
 
     def instructions(self) -> list[Instruction]:
-        ordered = list(self._loads[_NO_JOB])
-        for number, job in enumerate(self._jobs):
-            ordered += job + self._loads[number]
+        """A job's weights go before the loads that it waits for, so that they are fetched meanwhile."""
+        ordered: list[Instruction] = []
+        for number, (weights, *job) in enumerate(self._jobs):
+            ordered += [weights, *self._loads.get(number - 1, ()), *job]
         return [*ordered, End(self.written)]
 
-    def _add_load(self, plan: LayerPlan, strip: Strip, plane: int, buffer_rows: np.ndarray) -> None:
-        pad, width = plan.layer.size // 2, plan.width
-        top, bottom = max(strip.top - pad, 0), min(strip.top + strip.rows + pad, plan.height)
-        pixels = (bottom - top) * width
-        awaited_job = int(self._last_reader[buffer_rows].max())
-        if plan.node:
-            address, words = self._maps[plan.node - 1].row_address(plane, top), pixels
-            awaited_job = max(awaited_job, int(self._last_writer[plan.node - 1][plane, top:bottom].max()))
+    def _phase_loads(
+        self, plan: Plan, strip: Strip, plane: InputPlane, phase: int, buffer_rows: np.ndarray
+    ) -> Iterator[tuple[int, Load]]:
+        """The loads of one row phase of one plane, each with the job that it waits for."""
+        work, window = plan.work, plan.window
+        reach, stride, split = window.row_phases[phase], window.row_stride, window.column_phases
+        wanted = range((strip.top - reach.before) * stride + phase, (strip.top + strip.rows + reach.after) * stride)
+        wanted = wanted[::stride]
+        rows = [row >> plane.upsampled for row in wanted if 0 <= row < work.height]
+        lead = ((wanted[0] < 0) * window.width + window.sideways.before) * split
+        trail = ((wanted[-1] >= work.height) * window.width + window.sideways.after) * split
+
+        awaited = int(self._last_reader[buffer_rows].max())
+        if window.frame:
+            start, row_words, width = self._frame, work.width * COLOURS // WORD_BYTES, window.width
+            halves = window.column_stride == 1
         else:
-            row_words = width * plan.layer.channels // WORD_BYTES
-            address, words = self._frame + top * row_words, (bottom - top) * row_words
-        frame_pixels = 0 if plan.node else plan.layer.channels // COLOURS
-        lead = (top - strip.top + pad) * width + pad
-        trail = (strip.top + strip.rows + pad - bottom) * width + pad
-        # One job later than it could be, so that a full queue of waiting loads never holds that job back.
-        preceding_job = max(min(awaited_job + 1, len(self._jobs) - 1), next(reversed(self._loads), _NO_JOB))
-        after, first_row = self._written[awaited_job], int(buffer_rows[0])
-        load = Load(after, address, words, pixels, first_row, width, lead, trail, frame_pixels)
-        self._loads[preceding_job].append(load)
-        self._load_count += 1
+            region = self._maps[plane.map]
+            start, row_words, width = region.row_address(plane.number, 0), region.row_words, work.width
+            halves = region.halves
+            awaited = max(awaited, int(self._last_writer[plane.map][plane.number, rows[0] : rows[-1] + 1].max()))
+        filler = width % split  # an odd row is a pixel short of its odd phase
+        runs = list(_runs(rows, 1 if filler else min(Load.largest("height"), Load.largest("words") // row_words)))
+        for number, (first, count) in enumerate(runs):
+            load = Load(
+                after=self._written[awaited],
+                address=start + first * row_words,
+                words=count * row_words,
+                height=count,
+                width=width,
+                lead=lead * (number == 0),
+                trail=filler + trail * (number == len(runs) - 1),
+                row=int(buffer_rows[0]),
+                resume=number > 0,
+                frame=window.frame,
+                twice=halves or plane.upsampled,
+                halves=halves,
+                split=split > 1,
+                pitch=plan.layout.pitches[phase] * (split > 1),
+            )
+            yield awaited, load
 
-    def _record_write(self, node: int, plane: int, top: int, rows: int) -> int:
-        """Note that the next job writes these rows, if the map is stored at all, and return their address."""
-        if node not in self._maps:
+    def _place(self, loads: list[tuple[int, Load]]) -> None:
+        """Spread a strip's loads among the jobs of the strip before.
+
+        Each comes a job later than it could, so that a full queue of waiting loads never holds that job back.
+        """
+        jobs = len(self._jobs)
+        for number, (awaited, load) in enumerate(loads):
+            share = self._strip_start + number * (jobs - self._strip_start) // len(loads)
+            preceding = max(min(max(awaited, share) + 1, jobs - 1), next(reversed(self._loads), _NO_JOB))
+            self._loads[preceding].append(load)
+        self.load_count += len(loads)
+        self._strip_start = jobs
+
+    def _record_write(self, plane: Plane | None, top: int, rows: int) -> int:
+        """Note that the next job writes these rows, if it writes the plane at all, and return their address."""
+        if plane is None:
             return 0
-        self._last_writer[node][plane, top : top + rows] = len(self._jobs)
-        return self._maps[node].row_address(plane, top)
+        self._last_writer[plane.map][plane.number, top : top + rows] = len(self._jobs)
+        return self._maps[plane.map].row_address(plane.number, top)
 
-    def _add_job(self, plan: LayerPlan, strip: Strip, block: int) -> None:
-        config, layer, steps = self._config, plan.layer, plan.steps
-        plane, lane = divmod(block, WORD_CHANNELS // config.filters)
-        top, rows, columns = (
-            strip.top // layer.stride,
-            ceil_div(strip.rows, layer.stride),
-            ceil_div(plan.width, layer.stride),
-        )
+    def _store(self, plan: Plan, strip: Strip, block: int) -> Store:
+        work, window, config = plan.work, plan.window, self._config
+        number, lane = divmod(block, WORD_CHANNELS // config.filters)
+        plain, pooled = work.plain and Plane(work.plain.map, work.plain.number + number), work.pooled.get(number)
+        stride, backward = work.pool if work.pool and pooled else (0, False)
 
-        def padded(real: int, kept: int, at_edge: bool) -> int:
-            """The rows or columns that the store walks: a pool at the map's edge may need one beyond it."""
-            needs_padding = at_edge and (layer.pool == 1 or (layer.pool == 2 and kept % 2 == 1))
-            return kept * layer.stride + 1 if needs_padding else real
+        def overhangs(side: int) -> bool:
+            return (stride == 1 and not backward) or (stride == 2 and side % 2 == 1)
 
-        plain_address = self._record_write(plan.node, plane, top, rows)
-        pooled_address = 0
-        if layer.pool:
-            pooled_rows = ceil_div(rows, 2) if layer.pool == 2 else rows - (not strip.last)
-            pooled_address = self._record_write(plan.node + 1, plane, top // layer.pool, pooled_rows)
-        count, stream = tile_count(strip, plan.width, config), overflows_ring(steps, config)
-        store = Store(
-            width=plan.width,
-            height=strip.rows,
-            columns=padded(plan.width, columns, True),
-            rows=padded(strip.rows, rows, strip.last),
-            spare=count * config.pixels - strip.rows * plan.width,
-            decimate=layer.stride == 2,
-            leaky=layer.activation == "leaky",
-            pool=PAIRED_POOL if steps.paired else layer.pool,
-            plain=plan.node in self._maps,
+        top, right = backward and strip.pooled_top == 0, overhangs(window.width) and not work.paired
+        bottom = overhangs(window.height) and strip is plan.layout.strips[-1]
+        rows = top + strip.rows + bottom
+        return Store(
+            columns=backward + window.width + right,
+            rows=rows,
+            left=backward,
+            right=right,
+            top=top,
+            bottom=bottom,
+            spare=-strip.rows * window.width % config.pixels,
+            pool=Pooling.PAIRED if work.paired else Pooling(stride),
+            halves=pooled is not None and self._maps[pooled.map].halves,
+            plain=plain is not None,
             lane=lane,
-            plain_address=plain_address,
-            pooled_address=pooled_address,
+            plain_address=self._record_write(plain, strip.top, strip.rows),
+            pooled_address=self._record_write(pooled, strip.pooled_top, rows // 2 if stride == 2 else rows - 1),
         )
-        run = Run(self._load_count, self._free_row, count, steps.count, stream)
+
+    def _table_changes(self, activation: str) -> list[Table]:
+        before, self._table = self._table, SILENCE - attenuations(activation).ravel()
+        return [Table(entry, int(self._table[entry])) for entry in np.flatnonzero(self._table != before).tolist()]
+
+    def _add_job(self, plan: Plan, strip: Strip, block: int) -> None:
+        steps, tiles = plan.steps, tile_count(strip.rows, plan.window, self._config)
+        quarters = 2 ** (MOST_BEATS // steps.beats) - 1
+        run = Run(self.load_count, self._free_row, tiles, steps.count, steps.streamed, quarters)
         weights = Weights(plan.weights_address + block * steps.words, steps.words)
+        table, store = self._table_changes(plan.work.layer.activation), self._store(plan, strip, block)
         self._written[len(self._jobs)] = self.written + sum(store.words())
-        self._jobs.append([run, *steps.biases[block], store, *[weights] * (count if stream else 1)])
+        self._jobs.append([weights, run, *table, *steps.biases[block], store, *[weights] * (tiles - 1) * run.stream])

@@ -1,109 +1,175 @@
-"""Turn a layer's window into steps: one clock's weights each, with the place of their activations."""
+"""Turn a pass's window into steps: the weights for one read of the map buffer, with the place of that read."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boards.ddr3 import WORD_BYTES
 from ref_model.backbone import COLOURS
-from ref_model.codes import ACCUMULATOR_BITS, SHIFT_RANGE
-from ref_model.layers import BMLayer
+from ref_model.codes import Codes
 from ref_model.support.integers import ceil_div
 
-from ..config import EngineConfig
-from ..instructions import BIASES_A_WORD, CODE_BITS, COLOUR_SPACING, Bias, FilterSetting, Step, code_bytes
+from ..config import WORD_CHANNELS, EngineConfig
+from ..instructions import (
+    BIASES_A_WORD,
+    CODE_BITS,
+    COLOUR_SPACING,
+    MOST_BEATS,
+    RING_MARGIN,
+    Bias,
+    FilterSetting,
+    Step,
+    code_bytes,
+)
+from .passes import Pass
+from .window import InputPlane, Window, input_planes
+
+Integers = NDArray[np.intp]
 
 
-@dataclass(frozen=True, eq=False)
-class PooledLayer(BMLayer):
-    pool: int = 0  # the stride of the 2x2 pool after it
+class _Terms(NamedTuple):
+    """For each term of the window, which is one weight with its input."""
+
+    branch: Integers
+    weight: Integers  # its index in the window
+    group: Integers
+    source: Integers  # the part of the view; two of them may name one channel
+    plane: Integers
+    row_phase: Integers
+    column_phase: Integers
+    row: Integers  # places from the start of the taps' reach
+    column: Integers
+    part: Integers  # of the word
+    slot: Integers
+
+    @property
+    def read(self) -> tuple[Integers, ...]:
+        """Terms that agree in all of these come from one read of the map buffer."""
+        return self.branch, self.row_phase, self.row, self.column_phase, self.column, self.source, self.plane, self.part
 
 
-def pair_pixels(layer: PooledLayer, config: EngineConfig) -> PooledLayer:
-    """A first layer too slim for the array, as one that reads two pixels and gives each half the filters.
+def _terms(work: Pass, window: Window, slots: int) -> _Terms:
+    layer, planes = work.layer, {plane: number for number, plane in enumerate(input_planes(work.view))}
+    channels = [
+        (source, planes[InputPlane.holding(part, channel)], channel % WORD_CHANNELS)
+        for source, part in enumerate(work.view)
+        for channel in range(part.start, part.stop)
+    ]
+    copies = 2 if window.frame and layer.group == 1 else 1  # a pixel's excess shares its colour's weight and group
+    shape = (len(layer.weights), len(window.rows), len(window.columns), layer.channels, copies)
+    indices = np.indices(shape).reshape(len(shape), -1)
+    # A map of one row has no odd rows, so the taps on them meet only zeros.
+    real = (indices[1] + window.rows.start) % window.row_stride < len(window.row_phases)
+    branch, tap_row, tap_column, channel, copy = indices[:, real]
+    weight = np.ravel_multi_index((tap_row, tap_column, channel), shape[1:4])
+    row, row_phase = np.divmod(tap_row + window.rows.start, window.row_stride)
+    column, column_phase = np.divmod(tap_column + window.columns.start, window.column_stride)
+    source, plane, position = np.array(channels)[channel].T
+    if window.frame:
+        left_of_pair = window.column_stride - 1 - column_phase
+        position, column_phase = channel * COLOUR_SPACING + left_of_pair * COLOUR_SPACING // 2 + copy, 0 * column_phase
+    row += np.array(window.row_phases)[row_phase, 0]
+    column += window.sideways.before
+    group = _numbered(branch, weight // layer.group_length)
+    return _Terms(
+        branch, weight, group, source, plane, row_phase, column_phase, row, column, *np.divmod(position, slots)
+    )
 
-    Any other layer comes back as it is. The pool must then join the halves, so nothing may read the map before it.
+
+def _numbered(*keys: Integers) -> Integers:
+    """The distinct combinations of the keys, numbered from 0 in order."""
+    return np.unique(np.ravel_multi_index(keys, [key.max() + 1 for key in keys]), return_inverse=True)[1]
+
+
+def _count(numbers: Integers) -> int:
+    return int(numbers.max()) + 1
+
+
+class Steps:
+    """The steps that make one output pixel of a pass, for each block of ``config.filters`` filters.
+
+    One read gives ``config.slots`` adjacent channels of one pixel. A step takes the terms of one group among them, and
+    its other slots get zero weights. Where groups are a half or a quarter of a read, it takes them all, in ``beats``.
     """
-    half = config.filters // 2
-    if (layer.group, layer.size, layer.stride, layer.pool) != (1, 3, 1, 2) or layer.filters > half:
-        return layer
-    # (side, filter, row, six columns, colour): each side's kernel over three pairs of pixels.
-    wide = np.zeros((2, half, 3, 6, COLOURS), np.int8)
-    for side in range(2):
-        wide[side, : layer.filters, :, 1 + side : 4 + side] = layer.weights[0]
-    pairs = wide.reshape(1, 2 * half, 3, 3, 2, COLOURS)[..., ::-1, :].swapaxes(-1, -2)
-    bias, shift = (np.tile(np.pad(each, (0, half - layer.filters)), 2) for each in (layer.bias, layer.shift))
-    return replace(layer, weights=pairs.reshape(1, 2 * half, 3, 3, 2 * COLOURS), bias=bias, shift=shift)
 
-
-class LayerSteps:
-    """The steps that make one output pixel of a layer, for each block of ``config.filters`` filters.
-
-    A term is one weight with its input. A step takes the terms of one group whose channels the map buffer gives in
-    one read, which is ``config.slots`` adjacent channels of one pixel. Its other slots get zero weights.
-    ``first`` says that the layer reads the RGB frame.
-    """
-
-    def __init__(self, layer: BMLayer, config: EngineConfig, *, first: bool) -> None:
-        self._layer, self._config, self.first = layer, config, first
-        branches = len(layer.weights)
-        copies = 2 if first and layer.group == 1 else 1  # a pixel's excess shares its colour's weight and group
-        self.paired = first and layer.channels == 2 * COLOURS
-        branch, self._term, copy = np.indices((branches, layer.window, copies)).reshape(3, -1)
-        if self.paired:  # the outer pixel of each outer pair is in neither side's window
-            tap_column, left_pixel = self._term // layer.channels % 3, self._term % 2
-            used = tap_column != np.where(left_pixel, 0, 2)
-            branch, self._term, copy = branch[used], self._term[used], copy[used]
-        tap, channel = np.divmod(self._term, layer.channels)
-        position = channel * (COLOUR_SPACING >> self.paired) + copy if first else channel
-        group = branch * layer.window + self._term // layer.group_length
-        part, self._slot = np.divmod(position, config.slots)
-        keys = np.stack([group, tap, part])
-        starts_step = np.r_[True, (np.diff(keys) != 0).any(axis=0)]
-        self._branch, self._step = branch, np.cumsum(starts_step) - 1
-        group, self._tap, self._part = keys[:, starts_step]
-        self._ends_group = np.r_[np.diff(group) != 0, True]
-        self.count = len(group)
-        self.blocks = ceil_div(layer.filters, config.filters)
+    def __init__(self, work: Pass, window: Window, config: EngineConfig) -> None:
+        self._work, self._window, self._config = work, window, config
+        self._terms = terms = _terms(work, window, config.slots)
+        reads = _numbered(*terms.read)
+        if work.sparse or config.exact:
+            self._step, self.beats, by_group = reads, 1, False
+        else:
+            self._step, self.beats, by_group = self._arrange(reads)
+        self.count = _count(self._step)
+        self._leaders = np.unique(self._step, return_index=True)[1]  # a term of each step
+        self._closes = np.r_[np.diff(terms.group[self._leaders]) != 0, True] if by_group else np.ones(self.count, bool)
+        self.blocks = ceil_div(work.layer.filters, config.filters)
         self.words = self.count * config.step_words  # of one block of filters
 
-    def _controls(self, width: int, pitch: int) -> NDArray[np.uint8]:
-        """(steps, 16): each step's control, two bits to a byte."""
-        config, size = self._config, self._layer.size
-        controls = []
-        for tap, pixel_part, ends_group in zip(
-            self._tap.tolist(), self._part.tolist(), self._ends_group.tolist(), strict=True
-        ):
-            plane, part = divmod(pixel_part, config.parts)
-            tap_row, tap_column = divmod(tap, size)
-            row, rotation = divmod(tap_row * width + tap_column, config.pixels)
-            left, right = size > 1 and tap_column == 0, tap_column == 2
-            controls.append(Step(plane * pitch + row, rotation, part, left, right, ends_group).pack())
-        spare_bits = 8 - CODE_BITS  # the bits of each weight's byte that its code leaves free
-        return (np.array(controls)[:, None] >> spare_bits * np.arange(WORD_BYTES) << CODE_BITS).astype(np.uint8)
+    def _arrange(self, reads: Integers) -> tuple[Integers, int, bool]:
+        """Each term's step, the beats of a step, and whether a group may take several steps."""
+        terms, slots = self._terms, self._config.slots
+        steps = _numbered(terms.group, reads)
+        for beats in (2, MOST_BEATS)[: slots.bit_length() - 1]:
+            shares = _numbered(reads, terms.slot * beats // slots)
+            one_group_each = _count(shares) == _count(terms.group) == _count(_numbered(terms.group, shares))
+            # Reads that are only partly used leave idle beats, which are worth it only to fit the ring.
+            if one_group_each and (beats * _count(reads) <= _count(steps) or self._overflows(_count(steps))):
+                return reads, beats, False
+        return steps, 1, True
 
-    def image(self, width: int, pitch: int) -> bytes:
-        """Every block's steps, for an input ``width`` pixels wide whose planes lie ``pitch`` buffer rows apart."""
-        layer, config = self._layer, self._config
-        weights = code_bytes(layer.weights).reshape(-1, layer.filters, layer.window)
+    def _overflows(self, count: int) -> bool:
+        return count > self._config.weight_depth - RING_MARGIN
+
+    @property
+    def streamed(self) -> bool:
+        """Whether one block's steps are too many for the weight ring, so that each tile reads them again."""
+        return self._overflows(self.count)
+
+    def _controls(self, pitches: tuple[int, ...]) -> NDArray[np.uint8]:
+        """(steps, 16): each step's control, two bits to a byte."""
+        window, terms = self._window, _Terms(*(each[self._leaders] for each in self._terms))
+        phase_starts = window.column_phases * np.cumsum([0, *pitches])
+        first_row = terms.plane * phase_starts[-1] + phase_starts[terms.row_phase]
+        first_row += terms.column_phase * np.array(pitches)[terms.row_phase]
+        row, turn = np.divmod(terms.row * window.width + terms.column, self._config.pixels)
+        sideways = terms.column - window.sideways.before
+        fields = np.stack([first_row + row, turn, terms.part, sideways < 0, sideways > 0, self._closes], axis=1)
+        controls = np.array([Step(*each).pack() for each in fields.tolist()])
+        spare_bits = 8 - CODE_BITS  # the bits of each weight's byte that its code leaves free
+        return (controls[:, None] >> spare_bits * np.arange(WORD_BYTES) << CODE_BITS).astype(np.uint8)
+
+    def _weights(self) -> Codes:
+        """(branches, filters, window). If paired, the second half of the filters has its kernel a pixel further on."""
+        weights = self._work.layer.weights
+        if self._work.paired:
+            wide = np.zeros((2, self._config.filters // 2, len(self._window.rows), len(self._window.columns), COLOURS))
+            for side in range(2):
+                wide[side, : weights.shape[1], :, side : side + weights.shape[3]] = weights[0]
+            return wide.astype(np.int8).reshape(1, self._config.filters, -1)
+        return weights.reshape(*weights.shape[:2], -1)
+
+    def image(self, pitches: tuple[int, ...]) -> bytes:
+        """Every block's steps, for a strip in which a phase of a plane takes so many buffer rows, by row phase."""
+        config, terms, weights = self._config, self._terms, code_bytes(self._weights())
         table = np.zeros((self.count, config.slots, self.blocks * config.filters), np.uint8)
-        table[self._step, self._slot, : layer.filters] = weights[self._branch, :, self._term]
+        table[self._step, terms.slot, : weights.shape[1]] = weights[terms.branch, :, terms.weight]
         blocks = table.reshape(self.count, config.slots, self.blocks, config.filters).transpose(2, 0, 3, 1)
         steps = blocks.reshape(self.blocks, self.count, -1)
-        steps[..., :WORD_BYTES] |= self._controls(width, pitch)
+        steps[..., :WORD_BYTES] |= self._controls(pitches)
         return steps.tobytes()
 
     @cached_property
     def biases(self) -> list[list[Bias]]:
-        """For each block, the instructions that set its filters' biases and shifts."""
-        layer, filters = self._layer, self._config.filters
-        offset = self._config.group_offset * int(self._ends_group.sum())
-        settings = [
-            FilterSetting((bias - offset) % 2**ACCUMULATOR_BITS, shift - SHIFT_RANGE[0]).pack()
-            for bias, shift in zip(layer.bias.tolist(), layer.shift.tolist(), strict=True)
-        ]
+        """For each block, the instructions that set its filters' biases, shifts and knees."""
+        layer, filters = self._work.layer, self._config.filters
+        offset = self._config.group_offset * self.beats * int(self._closes.sum())
+        numbers = zip(layer.bias.tolist(), layer.shift.tolist(), layer.knees.tolist(), strict=True)
+        settings = [FilterSetting.of(bias - offset, shift, knee).pack() for bias, shift, knee in numbers]
+        if self._work.paired:
+            settings = 2 * (settings + [0] * (filters // 2 - len(settings)))
         width = sum(FilterSetting.widths().values())
 
         def bias_instruction(start: int) -> Bias:

@@ -54,7 +54,7 @@ class Core(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m, config = Module(), self._config
         m.submodules.arbiter = arbiter = Arbiter(readers=3)
-        m.submodules.fetch = fetch = ReadQueue(depth=QUEUE_DEPTH, length_bits=ADDRESS_BITS)
+        m.submodules.fetch = fetch = ReadQueue(depth=QUEUE_DEPTH, length_bits=None)
         m.submodules.ring = ring = WeightRing(config)
         m.submodules.loader = loader = MapLoader(config)
         m.submodules.dealer = dealer = Dealer(config, room=SUMS_DEPTH)
@@ -72,7 +72,7 @@ class Core(wiring.Component):
         m.d.comb += [arbiter.halt.eq(self.halt), self.quiet.eq(arbiter.quiet), store.room.eq(writer.room)]
         m.d.comb += [loader.written.eq(writer.written), dealer.loads.eq(loader.loads)]
 
-        m.d.comb += [fetch.span.valid.eq(1), fetch.span.p.address.eq(self.entry), fetch.span.p.words.eq(-1)]
+        m.d.comb += [fetch.span.valid.eq(1), fetch.span.p.address.eq(self.entry)]
         self._dispatch(m, fetch.o, writer.written, {"loader": loader, "ring": ring, "dealer": dealer, "store": store})
         self._compute(m, ring, loader, dealer, store)
         return m
@@ -88,14 +88,14 @@ class Core(wiring.Component):
             "loader": [Opcode.LOAD],
             "ring": [Opcode.WEIGHTS],
             "dealer": [Opcode.RUN],
-            "store": [Opcode.BIAS, Opcode.STORE],
+            "store": [Opcode.TABLE, Opcode.BIAS, Opcode.STORE],
         }
         for name, block in blocks.items():
             m.submodules[f"{name}_queue"] = queue = Queue(block.i.p.shape(), QUEUE_DEPTH)
             connect(m, queue.o, block.i)
             m.d.comb += [queue.i.payload.eq(fields), queue.i.valid.eq(held & opcode.matches(*opcodes[name]))]
             if name == "store":
-                m.d.comb += queue.i.p.is_store.eq(opcode == Opcode.STORE)
+                m.d.comb += queue.i.p.opcode.eq(opcode)
             with m.If(queue.i.valid & queue.i.ready):
                 m.d.sync += held.eq(0)
         end = layout_of(End)(fields[: layout_of(End).size])
@@ -119,6 +119,7 @@ class Core(wiring.Component):
         connect(m, sums.o, store.sums)
         m.d.comb += [maps.tile.eq(stepper.tile), maps.step.eq(stepper.step), maps.valid.eq(stepper.valid)]
         m.d.comb += [array.activations.eq(maps.activations), array.weights.eq(stepper.weights)]
+        m.d.comb += array.muted.eq(stepper.muted)
         m.d.comb += [array.flags.eq(stepper.flags), sums.i.payload.eq(array.o.payload), sums.i.valid.eq(array.o.valid)]
         m.d.comb += dealer.sum_taken.eq(delayed(m, sums.o.valid & sums.o.ready, reset=True))
 

@@ -23,13 +23,15 @@ Words = stream.Signature(WORD_BITS, always_ready=True)
 class Reader(wiring.Component):
     """Asks for each span's words, but never for more than ``capacity`` beyond the ``released`` count.
 
+    With no ``length_bits``, the first span never ends.
+
     Ports:
         span: runs of consecutive words to read.
         released: how many words, of all so far, their user has made room for again.
         request: their addresses, for the arbiter.
     """
 
-    def __init__(self, *, capacity: int, length_bits: int) -> None:
+    def __init__(self, *, capacity: int, length_bits: int | None) -> None:
         self._capacity, self._length_bits = capacity, length_bits
         super().__init__(
             {"span": In(stream.Signature(Span)), "released": In(capacity.bit_length()), "request": Out(Addresses)}
@@ -37,7 +39,7 @@ class Reader(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        left, busy, bursting = Signal(self._length_bits, reset_less=True), Signal(), Signal()
+        busy, bursting = Signal(), Signal()
         asked = Signal.like(self.released)
         held = wire(m, len(asked), asked - self.released, "held")
         with m.If(held >= self._capacity - 1):  # one more may be on offer, and must stay so until it is taken
@@ -52,9 +54,15 @@ class Reader(wiring.Component):
             self.request.payload.eq(address),
         ]
         with m.If(~busy):
-            m.d.sync += [busy.eq(self.span.valid), address.eq(self.span.p.address), left.eq(self.span.p.words)]
+            m.d.sync += [busy.eq(self.span.valid), address.eq(self.span.p.address)]
         with m.Elif(bursting & self.request.ready):
-            m.d.sync += [busy.eq(left != 1), address.eq(address + 1), left.eq(left - 1), asked.eq(asked + 1)]
+            m.d.sync += [address.eq(address + 1), asked.eq(asked + 1)]
+        if self._length_bits:
+            left = Signal(self._length_bits, reset_less=True)
+            with m.If(~busy):
+                m.d.sync += left.eq(self.span.p.words)
+            with m.Elif(bursting & self.request.ready):
+                m.d.sync += [busy.eq(left != 1), left.eq(left - 1)]
         return m
 
 
@@ -68,7 +76,7 @@ class ReadQueue(wiring.Component):
         o: the same words, when their user is ready.
     """
 
-    def __init__(self, *, depth: int, length_bits: int) -> None:
+    def __init__(self, *, depth: int, length_bits: int | None) -> None:
         self._depth, self._length_bits = depth, length_bits
         super().__init__(
             {

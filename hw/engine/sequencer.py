@@ -2,20 +2,27 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from ..config import EngineConfig
-from ..instructions import Run, Step
+from ..instructions import MOST_BEATS, Run, Step
 from .buffers.weight_ring import RingPort
 from .compute.array import Flags
 from .layouts import Activity, layout_of, row_bits
-from .pipeline import delayed
+from .pipeline import delayed, wire
 
 
 def tile_layout(config: EngineConfig) -> data.StructLayout:
-    return data.StructLayout({"row": row_bits(config), "steps": Run.widths()["steps"], "frees": 1})
+    steps = Run.widths()["steps"]
+    return data.StructLayout({"row": row_bits(config), "steps": steps, "frees": 1, "quarters": MOST_BEATS})
+
+
+def _next_quarters(now: Value) -> Value:
+    """``now`` turned by as many places as it has bits set: one, two or all four."""
+    a, b, c, d = now
+    return Cat(d, (a & ~b) | (c & d), b, (c & ~d) | (a & b))
 
 
 class Dealer(wiring.Component):
@@ -46,7 +53,7 @@ class Dealer(wiring.Component):
         run, pixels = Signal(layout_of(Run), reset_less=True), self._config.pixels
         room = Signal(range(self._room + 1), init=self._room)
         m.d.sync += room.eq(room + self.sum_taken - Mux(self.o.valid & self.o.ready, pixels, 0))
-        m.d.comb += [self.o.p.row.eq(run.row), self.o.p.steps.eq(run.steps)]
+        m.d.comb += [self.o.p.row.eq(run.row), self.o.p.steps.eq(run.steps), self.o.p.quarters.eq(run.quarters)]
         m.d.comb += self.o.p.frees.eq(run.stream | (run.tiles == 1))
         with m.FSM():
             with m.State("IDLE"):
@@ -68,8 +75,9 @@ class Dealer(wiring.Component):
 
 
 class Stepper(wiring.Component):
-    """Plays a tile's steps from the ring, one a clock, then rewinds the ring unless the tile frees them.
+    """Plays a tile's steps from the ring, a beat a clock, then rewinds the ring unless the tile frees them.
 
+    A step has 1, 2 or 4 beats, which share its slots. So groups smaller than a step take no more room in the ring.
     ``step`` goes to the map buffer; ``flags`` and ``weights`` follow ``map_latency`` clocks later, with its answer.
     Tiles are TILE_GAP clocks apart, and end at least ``pixels`` clocks apart.
 
@@ -81,6 +89,7 @@ class Stepper(wiring.Component):
         valid: ``tile`` and ``step`` are a read, and not a bubble.
         flags: where groups and tiles begin and end.
         weights: each filter's codes for the step.
+        muted: the slots that belong to its other beats.
         busy: a tile is being played.
         starved: its next step is not in the ring yet.
     """
@@ -97,6 +106,7 @@ class Stepper(wiring.Component):
                 "valid": Out(1),
                 "flags": Out(Flags),
                 "weights": Out(ring.members["weights"].shape),
+                "muted": Out(config.slots),
                 "busy": Out(1),
                 "starved": Out(1),
             }
@@ -107,14 +117,15 @@ class Stepper(wiring.Component):
         ring, later = self.ring, self._map_latency
         tile, final = Signal(self.i.p.shape(), reset_less=True), Signal(reset_less=True)
         position, oldest = Signal.like(ring.filled), Signal.like(ring.filled)
-        since_end = Signal(self._config.pixels - 1)  # ones while the last tile's rows still use the OR tree
+        since_end = Signal(self._config.pixels - 1)  # ones while the last tile's rows are still being read
         begin, issue, starved = Signal(), Signal(), Signal()
+        advance = wire(m, 1, issue & tile.quarters[-1], "advance")
 
         m.d.sync += since_end.eq(since_end >> 1)
         # Worked out a clock ahead. After a rewind it is right again by the time that the next tile starts.
         caught_up, newest = Signal(init=1), (ring.filled - 1)[: len(position)]
         filled, newest = (delayed(m, count, name="filled") for count in (ring.filled, newest))
-        m.d.sync += caught_up.eq(Mux(issue, position == newest, position == filled))
+        m.d.sync += caught_up.eq(Mux(advance, position == newest, position == filled))
         with m.FSM() as fsm:
             with m.State("IDLE"):
                 m.d.comb += [self.i.ready.eq(1), begin.eq(self.i.valid)]
@@ -124,6 +135,8 @@ class Stepper(wiring.Component):
             with m.State("STEP"):
                 m.d.comb += [starved.eq(caught_up), issue.eq(~caught_up & ~(final & since_end[0]))]
                 with m.If(issue):
+                    m.d.sync += tile.quarters.eq(_next_quarters(tile.quarters))
+                with m.If(advance):
                     m.d.sync += [position.eq(position + 1), tile.steps.eq(tile.steps - 1), final.eq(tile.steps == 2)]
                     with m.If(final):
                         m.d.sync += since_end.eq(-1)
@@ -140,10 +153,13 @@ class Stepper(wiring.Component):
         m.d.comb += [ring.step_address.eq(position), self.step.eq(delayed(m, ring.step))]
         m.d.comb += [self.tile.eq(delayed(m, tile.row, 2)), self.valid.eq(delayed(m, issue, 2, reset=True))]
         m.d.comb += [ring.weights_address.eq(delayed(m, position, later)), self.weights.eq(delayed(m, ring.weights))]
+        slots = self._config.slots
+        muted = delayed(m, delayed(m, ~tile.quarters), 1 + later, name="muted")
         m.d.comb += [
-            ring.free.eq(delayed(m, issue & tile.frees, later, reset=True)),
+            self.muted.eq(Cat(muted[slot * MOST_BEATS // slots] for slot in range(slots))),
+            ring.free.eq(delayed(m, advance & tile.frees, later, reset=True)),
             self.flags.begin.eq(delayed(m, begin, 2 + later)),
             self.flags.closes.eq(delayed(m, self.valid & self.step.closes, later)),
-            self.flags.ends.eq(delayed(m, issue & final, 2 + later, reset=True)),
+            self.flags.ends.eq(delayed(m, advance & final, 2 + later, reset=True)),
         ]
         return m

@@ -10,12 +10,12 @@ from boards.board import Clocks
 
 from ..config import EngineConfig
 from ..instructions import SUMS_DEPTH, TILE_GAP, Load, Run, Store
-from ..program import Program
+from ..program import Outline
 
 WORDS_A_CYCLE = 0.8  # what LiteDRAM sustains, with row changes and refresh
 _READ_CYCLES = 45  # from wanting a word to using it
 _WRITE_CYCLES = 80  # from a job's last sum to its last word in memory
-_STORE_GAP = 16
+_STORE_GAP = 24
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class _Timeline:
 
     def load(self, load: Load) -> None:
         start = max(self._loaded[-1], self.written_at[load.after] + _READ_CYCLES)
-        self._loaded.append(start + 3 + load.lead + load.trail + max(load.pixels, load.words / WORDS_A_CYCLE))
+        self._loaded.append(start + 3 + max(load.places, load.words / WORDS_A_CYCLE))
         self._load_words.append(load.words)
 
     def _weights_in(self, steps: int) -> float:
@@ -56,7 +56,7 @@ class _Timeline:
 
     def job(self, run: Run, store: Store) -> None:
         pixels = self._config.pixels
-        tile = max(run.steps + TILE_GAP, pixels) * self._array_clock
+        tile = max(run.steps * run.beats + TILE_GAP, pixels) * self._array_clock
         steps = run.steps * (run.tiles if run.stream else 1)
         start, weights_in = max(self._array, self._loaded[run.loads]), self._weights_in(steps)
         first_tile = max(start + tile, weights_in - (run.tiles - 1) * tile * run.stream)
@@ -70,12 +70,12 @@ class _Timeline:
 
         walk = max(store.rows * store.columns * (2 if plain and pooled else 1), (plain + pooled) / WORDS_A_CYCLE)
         self._store = max(max(self._store + _STORE_GAP, first_tile) + walk + store.spare, end + pixels)
-        self._array = max(end, self._store - walk * SUMS_DEPTH / (store.width * store.height))
+        self._array = max(end, self._store - walk * SUMS_DEPTH / store.pixels)
         self._freed_from.append(self._array - tile)
         self.written_at[next(reversed(self.written_at)) + plain + pooled] = self._store + _WRITE_CYCLES + pixels
 
 
-def estimate(program: Program, clocks: Clocks) -> Estimate:
+def estimate(program: Outline, clocks: Clocks) -> Estimate:
     timeline = _Timeline(program.config, clocks)
     for instruction in program.instructions:
         match instruction:

@@ -186,7 +186,7 @@ class CocotbTarget:
     def write_waveform(self, frame: Frame, path: Path, node: int, row: int, column: int, channel: int) -> None:
         """Record, as VCD, the cycles that lead up to the write of one value. The array's units are left out."""
         region = self.program.slots[0].maps[node]
-        address = region.row_address(channel // WORD_BYTES, row) + column
+        address = region.row_address(channel // WORD_BYTES, row) + (column >> region.halves)
         (outcome,) = simulate(Job(self.program, received(frame, self._coding), self._conditions, watched=address))
         window = (max(outcome.watched_at - WAVEFORM_CYCLES, 0), outcome.watched_at + 10)
         with tempfile.TemporaryDirectory(prefix="bmyolo-") as scratch, atomic_path(path) as partial:

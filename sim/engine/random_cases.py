@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from boards.ddr3 import ADDRESS_BITS, WORD_BYTES
-from hw.compiler import compile_program
+from hw.compiler import compile_program, outline_program
 from hw.config import EngineConfig
 from hw.estimates.timing import estimate
 from hw.instructions import Instruction
 from hw.program import Program
 from ref_model.backbone import Backbone, Frame, Maps
-from ref_model.codes import ACCUMULATOR_BITS, MAX_CODE, SHIFT_RANGE
 from ref_model.fixed import run_backbone
-from ref_model.layers import CLASSIC
-from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
-from ref_model.support.errors import UserError
+from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame, with_seeded_weights
+from ref_model.support.errors import LimitError
 
 from .jobs import USUAL_CLOCKS, Conditions, Job, Outcome
+from .random_graphs import describe, random_graph, with_extremes
 
 _MOST_CYCLES = 40_000  # many short runs find more than a few long ones
 
@@ -36,40 +35,6 @@ class Case:
             if len(wrong := np.argwhere(found != expected[node])):
                 return f"{self.name}: {len(wrong)} values of node {node} differ, first at {wrong[0].tolist()}"
         return None
-
-
-def _random_shapes(rng: np.random.Generator) -> list[LayerShape]:
-    def pick(*options: int) -> int:
-        return int(rng.choice(options))
-
-    first = LayerShape(
-        pick(1, 2, 3, 4, 8, 17), pick(1, 1, 1, 2, 3, CLASSIC), pick(1, 3, 3, 3), pick(1, 1, 2), pick(1, 2, 2)
-    )
-    return [first] + [
-        LayerShape(
-            filters=int(rng.integers(1, 41)),
-            group=pick(1, 2, 3, 4, 4, 4, 5, 8, 16, 23, 1000, CLASSIC),
-            size=pick(1, 3, 3),
-            stride=pick(1, 1, 2),
-            pool=pick(0, 1, 2),
-            activation=("relu", "leaky")[pick(0, 1, 1)],
-        )
-        for _ in range(rng.integers(5))
-    ]
-
-
-def _extreme(backbone: Backbone, rng: np.random.Generator) -> Backbone:
-    """Every weight at its largest, and some filters with the largest bias that fits and any shift."""
-    nodes = dict(backbone.nodes)
-    for node, layer in backbone.numbered():
-        layer = replace(layer, weights=np.sign(layer.weights) * np.int8(MAX_CODE))
-        most = 2 ** (ACCUMULATOR_BITS - 1) - 1 - replace(layer, bias=layer.bias * 0).sum_bound()
-        bias = rng.choice([-1, 1], layer.filters) * (most >> rng.integers(0, 20, layer.filters) * rng.integers(2))
-        shift = rng.integers(SHIFT_RANGE.start, SHIFT_RANGE.stop, layer.filters)
-        chosen = rng.random(layer.filters) < 0.4
-        biases, shifts = np.where(chosen, [bias, shift], [layer.bias, layer.shift]).astype(np.int32)
-        nodes[node] = replace(nodes[node], layer=replace(layer, bias=biases, shift=shifts))
-    return replace(backbone, nodes=nodes)
 
 
 def _relocated(program: Program, base: int) -> Program:
@@ -94,18 +59,18 @@ def _random_base(program: Program, rng: np.random.Generator) -> int:
 def random_case(config: EngineConfig, seed: int) -> Case:
     rng = np.random.default_rng(seed)
     while True:
-        shapes = _random_shapes(rng)
+        template = random_graph(rng, config)
         height, width = rng.choice([32, 32, 32, 64, 96, 160], 2).tolist()
-        backbone, frame = seeded_backbone(shapes, seed), seeded_frame(height, width, seed)
-        backbone = replace(backbone, outputs=tuple({*rng.integers(len(backbone.nodes), size=2).tolist()}))
-        if rng.random() < 0.25:
-            backbone, frame = _extreme(backbone, rng), np.where(frame < 100, 0, 255).astype(np.uint8)
         try:
-            program = compile_program(backbone, config, height, width)
-        except UserError:  # a small buffer refuses wide layers
+            cycles = estimate(outline_program(template, config, height, width), USUAL_CLOCKS).cycles
+        except LimitError:  # a small buffer refuses wide layers
             continue
-        if (cycles := estimate(program, USUAL_CLOCKS).cycles) <= _MOST_CYCLES:
+        if cycles <= _MOST_CYCLES:
             break
+    backbone, frame = with_seeded_weights(template, seed), seeded_frame(height, width, seed)
+    if rng.random() < 0.25:
+        backbone, frame = with_extremes(backbone, rng), np.where(frame < 100, 0, 255).astype(np.uint8)
+    program = compile_program(backbone, config, height, width)
     conditions = Conditions(
         latency=int(rng.choice([2, 3, 25, 25, 90])),
         stall=float(rng.choice([0, 0.3, 0.3, 0.8])),
@@ -118,7 +83,7 @@ def random_case(config: EngineConfig, seed: int) -> Case:
         base=_random_base(program, rng),
     )
     job = Job(_relocated(program, conditions.base), frame, conditions)
-    return Case(f"seed {seed}, {width}x{height}, {shapes}, {conditions}", backbone, job)
+    return Case(f"seed {seed}, {width}x{height}, {describe(backbone)}, {conditions}", backbone, job)
 
 
 def chosen_case(

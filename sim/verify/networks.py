@@ -30,6 +30,8 @@ SHAPES = (
     EngineConfig(pixels=16, filters=16, slots=1, map_depth=2048, weight_depth=512),
     EngineConfig(pixels=18, filters=4, slots=8, map_depth=64, weight_depth=256),
     EngineConfig(pixels=64, filters=4, slots=4, map_depth=64, weight_depth=64),
+    EngineConfig(pixels=4, filters=4, map_depth=1024, weight_depth=64, exact=True),
+    EngineConfig(pixels=8, filters=16, exact=True),
     *map(engine_for, ("arty_a7_35", "ecpix5", "arty_a7")),
 )
 

@@ -15,6 +15,8 @@ from ..compute.unit import FAMILIES
 from ..layouts import Code
 from ..pipeline import delayed
 
+_COLUMN_NAMES = MAX_SIDE + 2  # they count from 1, and the padding has one
+
 
 def _rank(code: Any) -> Value:
     """An unsigned number that sorts as the code's value does. Rank 0 is the lowest code, so it serves as padding."""
@@ -36,7 +38,7 @@ class Pool(wiring.Component):
         valid: ``i`` is the raster's next pixel.
         padding: it lies outside the map, and counts as the lowest code.
         paired: ``i`` holds two pixels, side by side.
-        column: its place in the row.
+        column: a number for its place in the row.
         o: the maxima, ``latency`` clocks later.
     """
 
@@ -51,7 +53,7 @@ class Pool(wiring.Component):
                 "valid": In(1),
                 "padding": In(1),
                 "paired": In(1),
-                "column": In(range(MAX_SIDE + 1)),
+                "column": In(range(_COLUMN_NAMES)),
                 "o": Out(codes),
             }
         )
@@ -73,7 +75,7 @@ class Pool(wiring.Component):
         with m.If(self.paired):
             m.d.sync += before[:half].eq(Cat(arriving[half:]))
         across = larger(this, before)
-        m.submodules.line = line = Memory(shape=ranks, depth=MAX_SIDE + 1, init=[])
+        m.submodules.line = line = Memory(shape=ranks, depth=_COLUMN_NAMES, init=[])
         write, read = line.write_port(), line.read_port()
         m.d.comb += [read.addr.eq(column), write.addr.eq(delayed(m, column))]
         m.d.comb += [write.data.eq(across), write.en.eq(delayed(m, valid))]

@@ -1,24 +1,46 @@
-"""Carry out ``Bias`` and ``Store``: from the array's sums to words and their addresses."""
+"""Carry out ``Table``, ``Bias`` and ``Store``: from the array's sums to words and their addresses."""
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from hw.config import EngineConfig
-from hw.instructions import CODE_BITS, PAIRED_POOL, Bias, FilterSetting, Store
+from hw.config import WORD_CHANNELS, EngineConfig
+from hw.instructions import CODE_BITS, OPCODE_BITS, Bias, FilterSetting, Opcode, Pooling, Store, Table
 
 from ..instance import REQUANTISER, instantiate
 from ..layouts import layout_of, sums_layout
 from ..memory import output_layout
-from ..pipeline import delayed, select
+from ..pipeline import delayed
 from .pool import Pool
-from .requantiser import Requantiser
+from .requantiser import Requantiser, TableWrite
 
-Order = data.StructLayout(
-    {"fields": data.UnionLayout({"bias": layout_of(Bias), "store": layout_of(Store)}), "is_store": 1}
-)
+_Fields = data.UnionLayout({"table": layout_of(Table), "bias": layout_of(Bias), "store": layout_of(Store)})
+Order = data.StructLayout({"fields": _Fields, "opcode": OPCODE_BITS})
+
+
+class _Axis:
+    """A walk along the columns or the rows of a raster. What the store asks of it comes straight from registers."""
+
+    def __init__(self, name: str, length: Value, padded_before: Value, padded_after: Value, stride_1: Value) -> None:
+        self._length, self._before, self._after, self._stride_1 = length, padded_before, padded_after, stride_1
+        self.left = Signal(len(length), name=f"{name}_left", reset_less=True)
+        self.last, self.padding, self.ends_window = (
+            Signal(name=f"{name}_{flag}", reset_less=True) for flag in ("last", "padding", "ends_window")
+        )
+
+    def restart(self) -> list[Any]:
+        flags = [self.last.eq(self._length == 1), self.padding.eq(self._before), self.ends_window.eq(0)]
+        return [self.left.eq(self._length), *flags]
+
+    def advance(self) -> list[Any]:
+        return [
+            self.left.eq(self.left - 1),
+            self.last.eq(self.left == 2),
+            self.padding.eq(self._after & (self.left == 2)),
+            self.ends_window.eq(self._stride_1 | ~self.ends_window),
+        ]
 
 
 class StoreUnit(wiring.Component):
@@ -27,7 +49,7 @@ class StoreUnit(wiring.Component):
     Its pipeline never stalls: a pixel enters only while the writer has ``room``.
 
     Ports:
-        i: ``Bias`` and ``Store`` instructions.
+        i: ``Table``, ``Bias`` and ``Store`` instructions.
         sums: the array's accumulators, a pixel at a time.
         room: the writer can take all that the pipeline may hold.
         o: a pixel's codes and their address, for the writer.
@@ -51,32 +73,39 @@ class StoreUnit(wiring.Component):
         filters = self._config.filters
         job = Signal(layout_of(Store), reset_less=True)
         settings = Signal(data.ArrayLayout(layout_of(FilterSetting), filters), reset_less=True)
-        x, y = Signal.like(job.columns, reset_less=True), Signal.like(job.rows, reset_less=True)
-        past_right, past_bottom, resting = Signal(reset_less=True), Signal(reset_less=True), Signal()
-        padding, advance = past_right | past_bottom, Signal()
+        table, sliding = Signal(TableWrite, reset_less=True), job.pool == Pooling.STRIDE_1
+        x = _Axis("x", job.columns, job.left, job.right, sliding)
+        y = _Axis("y", job.rows, job.top, job.bottom, sliding)
+        padding, advance, resting = x.padding | y.padding, Signal(), Signal()
+        pools, paired = job.pool != Pooling.NONE, job.pool == Pooling.PAIRED
 
-        m.d.sync += resting.eq(advance & job.plain & (job.pool != 0))
+        m.d.sync += resting.eq(advance & job.plain & pools)
         in_flight = Signal(self.latency)
-        m.d.sync += in_flight.eq(Cat(advance, in_flight))
+        m.d.sync += [in_flight.eq(Cat(advance, in_flight)), table.eq(self.i.p.fields.table.as_value())]
         with m.FSM():
             with m.State("IDLE"):
                 m.d.comb += self.i.ready.eq(1)
-                m.d.sync += [job.eq(self.i.p.fields.store), Cat(x, y, past_right, past_bottom).eq(0)]
-                with m.If(self.i.valid & self.i.p.is_store):
-                    m.next = "WALK"
-                with m.Elif(self.i.valid):
-                    arrived = self.i.p.fields.bias.settings
-                    m.d.sync += settings.eq(Cat(settings, arrived)[len(arrived) :])
+                m.d.sync += job.eq(self.i.p.fields.store)
+                with m.If(self.i.valid), m.Switch(self.i.p.opcode):
+                    with m.Case(Opcode.TABLE):
+                        m.d.sync += table.enable.eq(1)
+                    with m.Case(Opcode.BIAS):
+                        arrived = self.i.p.fields.bias.settings
+                        m.d.sync += settings.eq(Cat(settings, arrived)[len(arrived) :])
+                    with m.Default():
+                        m.next = "START"
+            with m.State("START"):
+                m.d.sync += [x.restart(), y.restart()]
+                m.next = "WALK"
             with m.State("WALK"):
                 may_go = self.room & ~resting
                 m.d.comb += [self.sums.ready.eq(may_go & ~padding), advance.eq(may_go & (padding | self.sums.valid))]
-                with m.If(advance):
-                    m.d.sync += [x.eq(x + 1), past_right.eq(past_right | (x + 1 == job.width))]
-                    with m.If(x + 1 == job.columns):
-                        m.d.sync += [x.eq(0), past_right.eq(0)]
-                        m.d.sync += [y.eq(y + 1), past_bottom.eq(past_bottom | (y + 1 == job.height))]
-                        with m.If(y + 1 == job.rows):
-                            m.next = "FINISH"
+                with m.If(advance & x.last):
+                    m.d.sync += [x.restart(), y.advance()]
+                    with m.If(y.last):
+                        m.next = "FINISH"
+                with m.Elif(advance):
+                    m.d.sync += x.advance()
             with m.State("FINISH"):
                 m.d.comb += self.sums.ready.eq(job.spare != 0)
                 with m.If(self.sums.ready & self.sums.valid):
@@ -84,33 +113,30 @@ class StoreUnit(wiring.Component):
                 with m.If(~self.sums.ready & (in_flight == 0)):
                     m.next = "IDLE"
 
-        kept = advance & ~(job.decimate & (x[0] | y[0]))
-        column, row = (Mux(job.decimate, position >> 1, position) for position in (x, y))
-        window_full = select(job.pool, [0, (column != 0) & (row != 0), column[0] & row[0], row[0]])
-
         totals, codes = delayed(m, self.sums.payload, name="totals"), []
         for index in range(filters):
-            inputs = {"total": totals[index], "setting": settings[index], "leaky": job.leaky}
+            inputs = {"total": totals[index], "setting": settings[index], "table": table}
             codes.extend(instantiate(m, REQUANTISER, f"requantiser_{index}", inputs, {"code": CODE_BITS}))
         coded = 1 + Requantiser.latency
         m.submodules.pool = pool = Pool(filters=filters, family=self._family)
-        m.d.comb += [
-            pool.i.eq(Cat(codes)),
-            pool.paired.eq(job.pool == PAIRED_POOL),
-            pool.valid.eq(delayed(m, kept, coded)),
-        ]
-        m.d.comb += [pool.padding.eq(delayed(m, padding, coded)), pool.column.eq(delayed(m, column, coded))]
+        m.d.comb += [pool.i.eq(Cat(codes)), pool.paired.eq(delayed(m, paired)), pool.valid.eq(in_flight[coded - 1])]
+        m.d.comb += [pool.padding.eq(delayed(m, padding, coded)), pool.column.eq(delayed(m, x.left, coded))]
 
         # The plain map's word goes a clock before the pooled one's, in the gap that resting leaves.
-        plain = delayed(m, kept & ~padding & job.plain, self.latency - 1, reset=True)
-        pooled = delayed(m, kept & window_full, self.latency, reset=True)
-        word = Signal(self.o.p.shape(), reset_less=True)
+        halves = job.halves if filters == WORD_CHANNELS else 0
+        ends_word = pools & y.ends_window & (x.ends_window | (paired & (halves == 0)))
+        plain = delayed(m, advance & ~padding & job.plain, self.latency - 1, reset=True)
+        pooled = delayed(m, advance & ends_word, self.latency, reset=True)
+        word, half = Signal(self.o.p.shape(), reset_less=True), filters // 2
         m.d.comb += [self.o.valid.eq(delayed(m, plain | pooled, reset=True)), self.o.payload.eq(word)]
-        m.d.sync += [
-            word.codes.eq(Mux(pooled, pool.o, delayed(m, pool.i, Pool.latency - 1))),
-            word.address.eq(Mux(pooled, job.pooled_address, job.plain_address)),
-            word.lane.eq(job.lane),
-        ]
+        m.d.sync += [word.address.eq(Mux(pooled, job.pooled_address, job.plain_address)), word.lane.eq(job.lane)]
+        unpooled = delayed(m, pool.i, Pool.latency - 1)
+        with m.If(plain):
+            m.d.sync += word.codes.eq(unpooled)
+        with m.Elif(in_flight[-1]):
+            m.d.sync += word.codes.eq(pool.o)
+            with m.If(halves):
+                m.d.sync += word.codes[half:].eq(word.codes[:half])
         for address, used in ((job.plain_address, plain), (job.pooled_address, pooled)):
             with m.If(used):
                 m.d.sync += address.eq(address + 1)
