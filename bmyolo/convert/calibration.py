@@ -18,7 +18,7 @@ from ..images import fit_image, open_image
 
 VIEWS = 8  # with too few photos, each gives up to this many frames
 FEW_PHOTOS = 50
-HELD_OUT = 40  # one photo in this many is kept out of the fit, to measure it
+HELD_OUT = 10  # one photo in this many is kept out of the fit, to measure it
 _CROP_SHARES = 0.55, 0.95  # of a photo's sides
 
 log = logging.getLogger(__name__)
@@ -67,6 +67,11 @@ def read_frames(
     if len(frames) < min(FEW_PHOTOS, count):
         log.warning("only %d photo%s: a few hundred give a more accurate model", len(frames), "s" * (len(frames) > 1))
     return frames
+
+
+def with_held_out(count: int) -> int:
+    """How many frames to read, so that ``count`` are left to fit on."""
+    return count + ceil_div(count, HELD_OUT - 1)
 
 
 def split_frames(frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

@@ -1,89 +1,117 @@
-"""A whole conversion. Each layer is fitted and rounded on the exact fixed-point maps of the layers before it."""
+"""A whole conversion, from photos to a model and a report of what it lost."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.backbone import COLOURS, Backbone
-from ref_model.codes import PIXEL_SCALE
-from ref_model.fast.kernel import run_backbone, run_layer
-from ref_model.fast.threads import in_threads, in_threads_with_progress
-from ref_model.graph import ConvParameters, Network
+from ref_model.backbone import IMAGE, Backbone
+from ref_model.fast.threads import in_threads
+from ref_model.frame_coding import FINE
+from ref_model.graph import Floats, Network
 from ref_model.host.floating import FloatRunner, unit_range
-from ref_model.host.head import map_values
-from ref_model.layers import AddLayer, BMLayer
+from ref_model.layers import BMLayer
 from ref_model.model import MapScale, Model
-from ref_model.shapes import IMAGE
 from ref_model.support.errors import UserError
+from ref_model.support.progress import progress
 
-from .calibration import read_frames, split_frames
-from .cut import CUTS, find_cut
-from .float_layer import FloatLayer
-from .layer_fit import fit_layer
-from .plan import DEFAULT_GROUP, Plan, layer_groups, make_plan
-from .windows import WindowSampler
+from .calibration import read_frames, split_frames, with_held_out
+from .cut import CUTS, Cut, wire
+from .gates import with_gates
+from .graph_fit import Begin, GraphFit, check_size
+from .guard.agreement import Agreement, compare
+from .guard.detection_loss import saliency
+from .guard.sensitivity import measure_sensitivity
+from .ordering.graph import GraphOrdering, reordered
+from .plan import DEFAULT_GROUP, check_effort, frame_count, layer_groups, make_plan, resolved, survey
 
 log = logging.getLogger(__name__)
 
-FIRST_FIT_FRAMES = 384  # the layers that will be tuned are small, and need no more
-LARGEST_PARAMETER = 1e6  # far above a trained network's, and small enough for float32 to hold the fit's squares
-_ORDERING_FRAMES, _ORDERING_PIXELS = 256, 2**16  # whose activations decide a layer's order of channels
-_MAX_STEPS_A_FRAME = 4  # of tuning; more would overfit a few photos
-_BAR = "converting: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+_SALIENCY_POWER, _SALIENCY_FLOOR = 0.7, 0.2  # under 1 and above 0, so that no part of a photo is left out of the fit
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
 
 @dataclass(frozen=True)
 class LayerReport:
     node: int
     layer: BMLayer
-    error: float  # root mean square, of its last map, over the float map's spread; at most 1
-    held_out: bool  # whether that is on photos kept out of the fit, as it is unless there was only one
+    error: float  # root mean square, of its map, over the float map's spread; at most 1
 
 
-def _check_size(node: int, layer: ConvParameters | FloatLayer) -> None:
-    if not (np.abs(layer.weights).max() < LARGEST_PARAMETER and np.abs(layer.bias).max() < LARGEST_PARAMETER):
-        raise UserError(
-            f"layer {node}'s values are past {LARGEST_PARAMETER:.0e}, as if training diverged; use other weights"
+@dataclass(frozen=True)
+class Report:
+    layers: list[LayerReport]
+    agreement: Agreement | None  # none if the float network finds too little in the photos
+    held_out: bool  # whether these are on photos kept out of the fit, as they are unless there was only one
+
+
+@contextmanager
+def _paced(task: str, total_seconds: float) -> Iterator[Begin]:
+    with progress(f"{task}, in per cent", 100, bar_format=_BAR, smoothing=0) as bar:
+
+        def begin(name: str, seconds: float) -> Callable[[float], object]:
+            bar.set_postfix_str(name, refresh=False)
+            return lambda share: bar.update(min(100 * share * seconds / total_seconds, bar.total - bar.n))
+
+        yield begin
+
+
+def _tempered(found: Floats) -> Floats:
+    found = (found / (found.mean() + 1e-30)) ** _SALIENCY_POWER
+    return found / (found.mean() + 1e-30) + np.float32(_SALIENCY_FLOOR)
+
+
+class Conversion:
+    """A float model and what is learnt of it from ``frames``, from which BM models of any group sizes can be made."""
+
+    def __init__(self, model: Model, cut: Cut, frames: NDArray[np.uint8], effort: float, seed: int) -> None:
+        self.model, self.cut, self.frames, self.effort = model, cut, frames, effort
+        network, self._rng = model.network, np.random.default_rng(seed)
+        self._wiring, runner = wire(network.graph, cut), FloatRunner(network, threads=1)
+        looking, probing = survey(self._wiring, len(frames), effort)
+        with _paced("finding what the detections depend on", looking.seconds + probing.seconds) as begin:
+            advance = begin("", looking.seconds)
+
+            def look(frame: NDArray[np.uint8]) -> Floats:
+                advance(1 / len(frames))
+                return saliency(network.graph, runner.run({IMAGE: unit_range(frame)}))
+
+            self._saliency = np.stack(in_threads(look, frames))
+            chances = _tempered(self._saliency).sum(axis=(1, 2), dtype=float)
+            probed = frames[self._rng.choice(len(frames), probing.steps, replace=False, p=chances / chances.sum())]
+            self.sensitivity = measure_sensitivity(network, self._wiring, probed, self._rng, begin("", probing.seconds))
+        self.ordering = GraphOrdering(network, self._wiring, self.sensitivity, effort, seed)
+
+    def run(self, groups: Sequence[int], frame_coding: str) -> tuple[Model, dict[int, MapScale]]:
+        """The model, and how each convolution's map reads as the float network's."""
+        cut, original = self.cut, self.model.network
+        wiring = replace(self._wiring, nodes=self._wiring.nodes | cut.template(groups).nodes)
+        plan = make_plan(wiring, len(self.frames), self.effort)
+        with _paced("converting", plan.seconds) as begin:
+            orders = self.ordering.orders(dict(zip(cut.convolutions, groups, strict=True)))
+
+            def curvature(node: int, inside: tuple[int, ...]) -> Floats:
+                return self.sensitivity.curvature(node, len(orders[node]), inside)[np.ix_(orders[node], orders[node])]
+
+            network = reordered(original, wiring.nodes, orders)
+            fit = GraphFit(network, wiring, self.frames, _tempered(self._saliency), frame_coding, plan, self._rng, begin)
+            for block in plan.blocks:
+                fit.run(block, curvature)
+        places = {node: np.argsort(order) for node, order in orders.items()}
+        scales = {node: MapScale(places[node].astype(np.int32), fit.scales[node][places[node]]) for node in cut.nodes}
+        head = {node: parameters for node, parameters in original.parameters.items() if node not in cut.nodes}
+        head |= reordered(Network(original.graph, fit.head), wiring.nodes, places).parameters
+        converted = replace(
+            self.model,
+            network=Network(original.graph, head),
+            backbone=Backbone(fit.codes.nodes, cut.outputs, frame_coding=frame_coding),
+            scales={node: scales[node] for node in cut.outputs},
         )
-
-
-def _fit_layers(network: Network, plan: Plan, frames: NDArray, rng: np.random.Generator) -> tuple[dict, dict]:
-    maps, scales = {IMAGE: frames}, {IMAGE: np.full(COLOURS, 1 / (255 * PIXEL_SCALE), np.float32)}
-    nodes = {}
-    for node, wired in plan.template.nodes.items():
-        layer, inputs, scale = wired.layer, wired.gather(maps), wired.gather(scales)
-        if isinstance(layer, AddLayer):
-            raise UserError(f"layer {node} is a residual add, which cannot be converted yet")
-        if isinstance(layer, BMLayer):
-            samples = WindowSampler(inputs, layer)
-            covariance = samples.covariance(rng)
-            plain = FloatLayer.plain(layer, network.parameters[node], np.arange(len(scale)), scale)
-            _check_size(node, plain)
-            fitted = fit_layer(plain, layer, samples, covariance, plan.fits[node].steps, rng, lambda _: None)
-            layer, scale = fitted.rounded(samples, covariance, rng)
-        nodes[node], scales[node] = replace(wired, layer=layer), scale
-        maps[node] = np.stack(in_threads(partial(run_layer, layer=layer), inputs))
-    return nodes, {node: MapScale(np.arange(len(scale), dtype=np.int32), scale) for node, scale in scales.items()}
-
-
-def _errors(network: Network, backbone: Backbone, scales: Sequence[MapScale], frames: NDArray) -> list[float]:
-    nodes = [node for node, _ in backbone.numbered()]
-    teacher = FloatRunner(network, outputs=nodes, threads=1)
-
-    def error_and_variance(frame: NDArray[np.uint8]) -> list[tuple]:
-        ours, theirs = run_backbone(backbone, frame), teacher.run({IMAGE: unit_range(frame)})
-        return [
-            (np.mean((map_values(ours[node], scale) - theirs[node]) ** 2), theirs[node].var(axis=(0, 1)).mean())
-            for node, scale in zip(nodes, scales, strict=True)
-        ]
-
-    totals = np.sum(in_threads_with_progress("measuring the errors", error_and_variance, frames), axis=0)
-    return [float(np.sqrt(error / max(variance, error, 1e-30))) for error, variance in totals]
+        return with_gates(converted, self.frames), {node: scales[node] for node in cut.convolutions}
 
 
 def convert(
@@ -91,11 +119,12 @@ def convert(
     image_paths: Sequence[Path],
     groups: int | Sequence[int] = DEFAULT_GROUP,
     *,
-    cut: str = CUTS[0],
+    cut: str | Cut = CUTS[0],
+    frame_coding: str = FINE,
     effort: float = 1.0,
     seed: int = 0,
     mirror: bool = True,
-    report: Callable[[list[LayerReport]], object] | None = None,
+    report: Callable[[Report], object] | None = None,
 ) -> Model:
     """Fit a BM backbone to a float model's front, on unlabelled photos.
 
@@ -104,21 +133,19 @@ def convert(
     """
     if model.backbone:
         raise UserError("this is a BM model already; convert the float network that it came from")
-    network, graph = model.network, model.network.graph
-    found = find_cut(graph, cut)
-    plan = make_plan(graph, found, layer_groups(groups, len(found.convolutions)), effort)
+    check_effort(effort)
+    network, found = model.network, resolved(model.network.graph, cut)
+    chosen = layer_groups(groups, len(found.convolutions))
     for node in found.convolutions:
-        _check_size(node, network.parameters[node])
+        check_size(node, network.parameters[node])
     log.info("%s", found)
-    rng = np.random.default_rng(seed)
-    frames, held_out = split_frames(read_frames(image_paths, model, plan.frames, mirror, rng))
-    nodes, scales = _fit_layers(network, plan, frames, rng)
-    backbone = Backbone(nodes, found.outputs)
+    rng, count = np.random.default_rng(seed), frame_count(wire(network.graph, found), effort)
+    frames, held_out = split_frames(read_frames(image_paths, model, with_held_out(count), mirror, rng))
+    rng.shuffle(frames)  # the first layers take only the first frames, which should not all be views of a few photos
+    converted, scales = Conversion(model, found, frames, effort, seed).run(chosen, frame_coding)
     if report:
-        measured = held_out if len(held_out) else frames
-        errors = _errors(network, backbone, [scales[node] for node in found.convolutions], measured)
-        rows = zip(backbone.numbered(), errors, strict=True)
-        report([LayerReport(node, layer, error, len(held_out) > 0) for (node, layer), error in rows])
-    head = {node: parameters for node, parameters in network.parameters.items() if node not in nodes}
-    scales = {node: scales[node] for node in found.outputs}
-    return replace(model, network=Network(graph, head), backbone=backbone, scales=scales)
+        agreement, errors = compare(model, converted, scales, held_out if len(held_out) else frames)
+        assert converted.backbone
+        rows = [LayerReport(node, layer, errors[node]) for node, layer in converted.backbone.numbered() if node in errors]
+        report(Report(rows, agreement, len(held_out) > 0))
+    return converted

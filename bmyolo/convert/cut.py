@@ -1,11 +1,11 @@
 """Which of a network's nodes the engine runs, and which are left to the host."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ref_model.backbone import FRAME, IMAGE, Backbone, Source, Wired
-from ref_model.graph import Conv, Graph, MaxPool, Route, Shortcut, Upsample
-from ref_model.layers import FRAME_KERNELS, KERNELS, POOLS, AddLayer, BMLayer, Layer, PoolLayer, UpsampleLayer
+from ref_model.graph import Conv, Graph, HostNode, MaxPool, Route, Shortcut, Upsample
+from ref_model.layers import FRAME_KERNELS, KERNELS, POOLS, AddLayer, BMLayer, Layer, PoolLayer, Shape, UpsampleLayer
 from ref_model.shapes import needed_nodes, node_shapes, sources, yolo_nodes
 from ref_model.support.errors import UserError
 
@@ -45,6 +45,30 @@ class Cut:
         )
 
 
+@dataclass(frozen=True)
+class Wiring:
+    """All that a conversion can pass gradients through: the engine's nodes, and then the head's if it is like them."""
+
+    nodes: dict[int, Wired]
+    engine: frozenset[int]
+    outputs: tuple[int, ...]  # of the engine
+    scales: dict[int, Wired]  # what each detection scale reads, whatever the layer; none if the head is left out
+    shapes: dict[int, Shape]
+
+    def stride(self, node: int) -> int:
+        return self.shapes[IMAGE][0] // self.shapes[node][0]
+
+    def inputs(self, nodes: Collection[int]) -> list[int]:
+        """The other nodes that these read."""
+        return sorted({source.node for node in nodes for source in self.nodes[node].sources}.difference(nodes))
+
+    def live(self, position: int) -> list[int]:
+        """Of the nodes before the one at ``position``, those that are read from there on."""
+        order = list(self.nodes)
+        last = [] if self.scales else [node for node in order[:position] if node in self.outputs]
+        return sorted({*self.inputs(order[position:]), *last})
+
+
 def _part(view: View, route: Route) -> list[Source]:
     """The channels of ``view`` that ``route`` keeps."""
     length = sum(source.channels for source in view) // route.groups
@@ -68,6 +92,7 @@ def _joined(parts: list[Source]) -> View:
 class _Cutter:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.shapes = graph, node_shapes(graph)
+        self.views: dict[int, View] = {IMAGE: (FRAME,)}  # of the nodes that are wired
 
     def origins(self, index: int) -> set[int]:
         """The nodes, other than routes, whose maps node ``index`` reads."""
@@ -125,13 +150,13 @@ class _Cutter:
                 return UpsampleLayer()
             case Upsample():
                 return f"upsamples by {node.stride}, and the engine only by {UpsampleLayer.factor}"
-        return f"is a [{type(node).__name__.lower()}], which the engine lacks"
+        assert isinstance(node, HostNode)
+        return f"is {node.description}, which the engine lacks"
 
     def wire(self, candidates: list[int]) -> tuple[dict[int, Wired], str | None]:
         """Those that the engine can run without the host's help, and the first obstacle."""
         nodes: dict[int, Wired] = {}
-        views: dict[int, View] = {IMAGE: (FRAME,)}
-        obstacle = None
+        views, obstacle = self.views, None
         for index in candidates:
             node, read = self.graph.nodes[index], sources(self.graph, index)
             if not all(source in views for source in read):
@@ -178,3 +203,13 @@ def find_cut(graph: Graph, cut: str = CUTS[0]) -> Cut:
             del nodes[node]
             outputs = cutter.read_by_host(nodes)
     return Cut(nodes, tuple(sorted(outputs)), obstacle or reason)
+
+
+def wire(graph: Graph, cut: Cut) -> Wiring:
+    cutter, detections = _Cutter(graph), yolo_nodes(graph)
+    needed = needed_nodes(graph, (IMAGE,), detections)
+    nodes, obstacle = cutter.wire([index for index in needed if index not in detections])
+    scales = {} if obstacle else {node: Wired(UpsampleLayer(), cutter.views[node - 1]) for node in detections}
+    nodes = cut.nodes | {node: wired for node, wired in nodes.items() if scales and node not in cut.nodes}
+    shapes = {node: cutter.shapes[node] for node in (IMAGE, *nodes)}
+    return Wiring(nodes, frozenset(cut.nodes), cut.outputs, scales, shapes)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ref_model.graph import ConvParameters, Floats
 from ref_model.layers import BMLayer
@@ -29,10 +28,15 @@ class FloatLayer:
     bias: Floats
 
     @classmethod
-    def plain(cls, template: BMLayer, parameters: ConvParameters, order: NDArray, scale: Floats) -> Self:
-        """The ordinary convolution, on an input whose channels have this ``order`` and ``scale``."""
-        weights = (parameters.weights.transpose(0, 2, 3, 1)[..., order] * scale).reshape(template.filters, -1)
+    def plain(cls, template: BMLayer, parameters: ConvParameters, scale: Floats) -> Self:
+        """The ordinary convolution, on an input whose channels have this ``scale``."""
+        weights = (parameters.weights.transpose(0, 2, 3, 1) * scale).reshape(template.filters, -1)
         return cls(replace(template, group=1), np.ascontiguousarray(weights.T)[None], parameters.bias)
+
+    def parameters(self) -> ConvParameters:
+        """Of the ordinary convolution with these weights."""
+        kernels = self.weights[0].T.reshape(self.template.weights.shape[1:]).transpose(0, 3, 1, 2)
+        return ConvParameters(np.ascontiguousarray(kernels), self.bias)
 
     def sums(self, windows: Floats) -> Floats:
         return neuron.sums(windows, self.weights, self.template.group_length) + self.bias
@@ -58,15 +62,17 @@ class FloatLayer:
             weights = np.stack([weights[0].clip(min=0), weights[1].clip(max=0)])
         return replace(self, weights=weights, bias=bias)
 
-    def reordered(self, order: NDArray) -> Self:
-        return replace(self, weights=np.ascontiguousarray(self.weights[..., order]), bias=self.bias[order])
-
     def rescaled(self, ratio: Floats) -> Self:
         """For an input whose channels' scales have grown by ``ratio``."""
         return replace(self, weights=self.weights * np.tile(ratio, self.template.size**2)[:, None])
 
-    def rounded(self, samples: WindowSampler, covariance: Floats, rng: np.random.Generator) -> tuple[BMLayer, Floats]:
-        """The fixed-point layer, and what a ``value`` of 1 stands for in each of its channels."""
+    def rounded(
+        self, samples: WindowSampler, covariance: Floats, rng: np.random.Generator, whole_steps: bool = False
+    ) -> tuple[BMLayer, Floats]:
+        """The fixed-point layer, and what a ``value`` of 1 stands for in each of its channels.
+
+        With ``whole_steps`` that is a power of 2**(1/4), as a residual add needs.
+        """
         template = self.template
         damping = _LINEAR_DAMPING
         if template.group != 1:
@@ -78,6 +84,7 @@ class FloatLayer:
             stride=template.stride,
             activation=template.activation,
             covariance=damped(covariance, damping),
+            whole_steps=whole_steps,
         )
         batches = samples.batches(_SHIFT_BATCHES, rng)
         sums = [samples.exact_sums(chosen, layer) for chosen in batches]

@@ -1,4 +1,8 @@
-"""Fitting one BM layer to the ordinary convolution that it replaces, on the same inputs."""
+"""Fitting one BM layer, on the engine's own input maps, to the float network's map.
+
+The error is taken after the activation, so little is spent on sums that it would silence. As the inputs hold the
+errors of the layers before, the fit also makes up for what it can of those.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,52 +10,72 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import NDArray
 
 from ref_model.backbone import COLOURS
 from ref_model.graph import Floats
 from ref_model.layers import CLASSIC, BMLayer
 
+from ..kernels.activation import activate
+from ..kernels.winners import sparsify
 from .float_layer import FloatLayer
 from .windows import BATCH_WINDOWS, WindowSampler, damped
 
 LEARNING_RATE = 0.16  # the first step moves a filter's output by this share of its error
+LINEAR_RATE = 0.08  # likewise at G = 1, which starts nearer to its goal
 MOMENTUM = 0.5
+GRADIENT_NOISE = 0.25  # the share of their power that ``sparsify`` may add to the errors
 
 # Empirical damping of the covariance, as a share of its diagonal. A long window is known less well from the same
-# samples, and an image's terms are far more alike than a map's.
-_IMAGE_WINDOW, _IMAGE_DAMPING = 3 * 3 * COLOURS, 1e-3
-_MAP_DAMPING, _TERMS_A_UNIT_OF_DAMPING = 0.08, 5000
+# samples. An image's terms are far more alike than a map's, and so are all terms where none can lose.
+_IMAGE_DAMPING, _LINEAR_DAMPING, _GROUP_DAMPING, _TERMS_A_UNIT_OF_DAMPING = 1e-3, 0.01, 0.08, 5000
+_LINEAR_TERMS_A_UNIT_OF_DAMPING = 50_000
 
 _LEAST_FIRST_GAIN = 0.5
+_FLAT_SLOPE = 0.1  # errors count in full where the activation is steeper than this, so that few samples are wasted
+_LEVEL_RATE = 0.5  # of a Newton step on the mean of the sums
+_BIAS_BATCHES, _BIAS_STEPS = 3, 2
 # Many passes over few windows would overfit. Each pass needs this many windows for every weight of a filter.
 _WINDOWS_A_WEIGHT = 30
 _FEWEST_PASSES = 1.5
 
 
+def _damping(layer: BMLayer) -> float:
+    if layer.channels <= COLOURS:
+        return _IMAGE_DAMPING
+    if layer.group == 1:
+        return _LINEAR_DAMPING + layer.window / _LINEAR_TERMS_A_UNIT_OF_DAMPING
+    return _GROUP_DAMPING + layer.window / _TERMS_A_UNIT_OF_DAMPING
+
+
 class NaturalGradient:
     """Natural-gradient directions, with momentum. One inverse covariance of the window serves every filter.
 
-    Each direction changes its filter's output by about 1, so rates need no tuning for a network and cannot run away.
+    A direction changes its filter's output by about 1, so rates need no tuning for a network and cannot run away.
+    With ``length_memory``, that holds for the mean of the last directions, and not for each.
     """
 
-    def __init__(self, covariance: Floats, momentum: float) -> None:
-        window = len(covariance)
-        damping = _IMAGE_DAMPING if window <= _IMAGE_WINDOW else _MAP_DAMPING + window / _TERMS_A_UNIT_OF_DAMPING
-        self._inverse = scipy.linalg.inv(damped(covariance, damping), overwrite_a=True, assume_a="pos")
-        self._momentum = np.float32(momentum)
-        self._weights = self._bias = np.zeros(1, np.float32)
+    def __init__(self, covariance: Floats, layer: BMLayer, momentum: float, length_memory: float = 0) -> None:
+        self._inverse = scipy.linalg.inv(damped(covariance, _damping(layer)), overwrite_a=True, assume_a="pos")
+        self._momentum, self._length_memory = np.float32(momentum), length_memory
+        self._weights = self._bias = self._power = np.zeros(1, np.float32)
+        self._steps = 0
 
     def direction(self, weights: Floats, bias: Floats) -> tuple[Floats, Floats]:
         """From the gradients in the (branches, window, filters) weights of centred inputs, and in the biases."""
         self._weights, self._bias = self._momentum * self._weights + weights, self._momentum * self._bias + bias
-        direction = self._inverse @ self._weights
-        length = np.sqrt((np.einsum("bwf,bwf->f", direction, self._weights) + self._bias**2).clip(1e-30))
+        direction, self._steps = self._inverse @ self._weights, self._steps + 1
+        power = np.einsum("bwf,bwf->f", direction, self._weights) + self._bias**2
+        self._power = self._power + max(1 - self._length_memory, 1 / self._steps) * (power - self._power)
+        length = np.sqrt(self._power.clip(1e-30))
         direction /= length
         return direction, self._bias / length
 
 
 def _first_guess(plain: FloatLayer, template: BMLayer, windows: Floats) -> FloatLayer:
     """The plain weights, with the gain and bias for each filter that best make up for the terms lost."""
+    if template.group == 1:
+        return plain
     weights = plain.weights
     if template.group == CLASSIC:
         weights = np.concatenate([weights.clip(min=0), weights.clip(max=0)])
@@ -62,29 +86,52 @@ def _first_guess(plain: FloatLayer, template: BMLayer, windows: Floats) -> Float
     return FloatLayer(template, weights * gain, wanted.mean(axis=0) - gain * sums.mean(axis=0))
 
 
+def _errors(sums: Floats, wanted: Floats, activation: str) -> tuple[Floats, Floats, Floats]:
+    """Which way each sum should go; and for each filter, the loss's curvature in its bias, and its sums' error."""
+    values, slopes = activate(sums, activation)
+    misses = np.subtract(wanted, values, out=values)
+    squares = np.square(slopes)
+    size = np.sqrt(np.einsum("nf,nf->f", misses, misses) / (squares.sum(axis=0) + 1))
+    softness = 1 / np.sqrt(squares + np.float32(_FLAT_SLOPE**2))
+    curvature = np.einsum("nf,nf->f", squares, softness) + 1
+    softness *= slopes
+    return np.multiply(misses, softness, out=misses), curvature, size
+
+
 def fit_layer(
     plain: FloatLayer,
     template: BMLayer,
     samples: WindowSampler,
+    wanted: Callable[[NDArray[np.intp]], Floats],
     covariance: Floats,
     steps: int,
     rng: np.random.Generator,
     advance: Callable[[float], object],
 ) -> FloatLayer:
-    """The layer of this ``template`` whose sums are nearest to ``plain``'s, in the least squares."""
-    if template.group == 1:
-        return replace(plain, template=template)
+    """The layer of this ``template`` whose outputs for chosen windows are nearest to those ``wanted``."""
     passes = max(_FEWEST_PASSES, samples.count / (_WINDOWS_A_WEIGHT * template.window))
     steps = min(steps, math.ceil(passes * samples.count / BATCH_WINDOWS))
-    first, *batches, last = samples.batches(steps + 2, rng)
-    layer, natural = _first_guess(plain, template, samples.windows(first)), NaturalGradient(covariance, MOMENTUM)
-    for step, chosen in enumerate(batches):
+    first, *batches = samples.batches(1 + steps + _BIAS_BATCHES, rng)
+    windows = samples.windows(first)
+    layer, natural = _first_guess(plain, template, windows), NaturalGradient(covariance, template, MOMENTUM)
+    # The sums are held to a mean that is fitted in place of the bias, as each step of the weights would move it.
+    level, rate = layer.sums(windows).mean(axis=0), LINEAR_RATE if template.group == 1 else LEARNING_RATE
+    for step, chosen in enumerate(batches[:steps]):
         windows = samples.windows(chosen)
-        errors = plain.sums(windows) - layer.sums(windows)
-        errors -= errors.mean(axis=0)  # the bias will take that
-        change, _ = natural.direction(layer.gradient(windows, errors), np.zeros_like(layer.bias))
-        change *= LEARNING_RATE * (1 - step / steps) * errors.std(axis=0)
-        layer = layer.moved(change, layer.bias)
+        sums = layer.sums(windows)
+        sums += level - sums.mean(axis=0)
+        errors, curvature, size = _errors(sums, wanted(chosen), template.activation)
+        total, left = errors.sum(axis=0), np.float32(1 - step / steps)
+        level = level + _LEVEL_RATE * left * total / curvature
+        errors -= total / len(errors)
+        if template.group != 1:
+            sparsify(errors, GRADIENT_NOISE)
+        change, _ = natural.direction(layer.gradient(windows, errors), np.zeros_like(level))
+        layer = layer.moved(np.multiply(change, rate * left * size, out=change), layer.bias)
         advance(1 / steps)
-    windows = samples.windows(last)
-    return replace(layer, bias=layer.bias + (plain.sums(windows) - layer.sums(windows)).mean(axis=0))
+    sums = np.concatenate([layer.sums(samples.windows(chosen)) for chosen in batches[steps:]])
+    targets, change = wanted(np.concatenate(batches[steps:])), level - sums.mean(axis=0)
+    for _ in range(_BIAS_STEPS):
+        errors, curvature, _ = _errors(sums + change, targets, template.activation)
+        change += errors.sum(axis=0) / curvature
+    return replace(layer, bias=layer.bias + change)

@@ -11,7 +11,7 @@ from ref_model.fast.kernel import window_sums
 from ref_model.fast.threads import in_threads, shares
 from ref_model.fixed import frame_codes, is_frame
 from ref_model.graph import Floats
-from ref_model.layers import BMLayer, padding
+from ref_model.layers import BMLayer, Layer, padding
 from ref_model.support.integers import ceil_div
 
 BATCH_WINDOWS = 4096
@@ -36,21 +36,46 @@ def _gather(maps: NDArray[np.uint8], table: NDArray, corners: NDArray, size: int
                 target[write + term] = table[source[read + term]]
 
 
+def _code_tables(maps: NDArray, layer: Layer) -> list[Codes]:
+    """For each byte of the maps, the codes whose terms the layer adds."""
+    return frame_codes(_BYTES, layer) if is_frame(maps) and isinstance(layer, BMLayer) else [_BYTES.view("i1")]
+
+
+def _value_table(tables: list[Codes]) -> Floats:
+    return np.sum([value(table.astype(int)) for table in tables], axis=0)
+
+
+def code_values(maps: NDArray, layer: Layer) -> Floats:
+    """What ``layer`` reads in maps of codes, or in frames."""
+    return _value_table(_code_tables(maps, layer)).take(maps.view(np.uint8))
+
+
 class WindowSampler:
     """``maps`` is (frames, height, width, channels): codes, or for a first layer the frames themselves.
 
     A window is named by its output pixel's flat index in ``grid``. Only the shape of ``layer`` matters.
+    With a ``saliency``, (frames, rows, columns) on any grid, windows are drawn in proportion to it.
     """
 
-    def __init__(self, maps: NDArray, layer: BMLayer) -> None:
+    def __init__(self, maps: NDArray, layer: BMLayer, saliency: Floats | None = None) -> None:
         self._maps, self._layer = np.ascontiguousarray(maps).view(np.uint8), layer
-        self._code_tables: list[Codes] = frame_codes(_BYTES, layer) if is_frame(maps) else [_BYTES.view("i1")]
-        self._values = np.sum([value(table.astype(int)) for table in self._code_tables], axis=0)
+        self._code_tables, self._saliency = _code_tables(maps, layer), saliency
+        self._values = _value_table(self._code_tables)
         self.grid = (len(maps), ceil_div(maps.shape[1], layer.stride), ceil_div(maps.shape[2], layer.stride))
         self.count = math.prod(self.grid)
 
+    def _salient(self, saliency: Floats, length: int, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Each cell gets its share to within one."""
+        ends = np.cumsum(saliency, dtype=float)
+        cells = np.searchsorted(ends, (rng.permutation(length) + rng.random()) * (ends[-1] / length))
+        frame, *cell = np.unravel_index(cells, saliency.shape)
+        ratios = np.divide(self.grid[1:], saliency.shape[1:])[:, None]
+        return np.ravel_multi_index((frame, *((cell + rng.random((2, length))) * ratios).astype(np.intp)), self.grid)
+
     def batches(self, count: int, rng: np.random.Generator) -> list[NDArray[np.intp]]:
-        """No window comes twice before all have come once."""
+        """With no saliency, no window comes twice before all have come once."""
+        if self._saliency is not None:
+            return [*np.sort(self._salient(self._saliency, count * BATCH_WINDOWS, rng).reshape(count, -1))]
         lengths = [min(self.count, left) for left in range(count * BATCH_WINDOWS, 0, -self.count)]
         passes = [rng.choice(self.count, length, replace=False) for length in lengths]
         return np.split(np.concatenate(passes), count) if count else []
@@ -66,10 +91,6 @@ class WindowSampler:
     def windows(self, chosen: NDArray[np.intp]) -> Floats:
         """(chosen, window): the values of the codes."""
         return self._windows(chosen, self._values)
-
-    def values(self) -> Floats:
-        """Of the maps' codes."""
-        return self._values.take(self._maps)
 
     def exact_sums(self, chosen: NDArray[np.intp], layer: BMLayer) -> NDArray[np.int32]:
         """(chosen, filters): the engine's sums, with no bias."""

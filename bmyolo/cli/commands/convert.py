@@ -11,7 +11,7 @@ from ..group_sizes import group_sizes
 from ..options import add_board_option, input_size
 
 if TYPE_CHECKING:
-    from bmyolo.convert import LayerReport
+    from bmyolo.convert import Report
 
 POOR_ERROR = 0.45  # of the last map; YOLOv3-tiny still keeps over nine tenths of its AP at 0.4
 
@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--effort", type=_effort, default=1.0, help="scales the time taken (default: 1)")
 
 
-def _print_table(rows: "list[LayerReport]") -> None:
-    photos = "held-out photos" if rows[0].held_out else "the one photo that it was fitted on"
+def _print_table(report: "Report") -> None:
+    rows, photos = report.layers, "held-out photos" if report.held_out else "the one photo that it was fitted on"
     print(f"Each map's error on {photos}, as a share of the float map's spread:")
     print("layer  kernel  channels  filters      G   error")
     for row in rows:
@@ -78,8 +78,8 @@ def run(args: argparse.Namespace) -> int:
         check_engine(model.network.graph, args.group, engine)
     except UserError as error:
         raise UserError(f"{args.cfg}: {error}") from None
-    rows: list[LayerReport] = []
-    save_model(convert(model, photos, args.group, effort=args.effort, report=rows.extend), args.output)
-    _print_table(rows)
+    reports: list[Report] = []
+    save_model(convert(model, photos, args.group, effort=args.effort, report=reports.append), args.output)
+    _print_table(reports[0])
     print(f"Wrote {args.output}")
     return 0

@@ -73,7 +73,7 @@ def test_the_descent_earns_its_time_and_the_report_shows_it(model, photos):
     errors = {}
     for effort in (0.004, 0.3):
         rows = []
-        converted = convert(model, photos, 8, effort=effort, report=rows.extend)
+        converted = convert(model, photos, 8, effort=effort, report=rows.append)
         assert [(row.node, row.layer.group) for row in rows] == [(0, 1), (2, 8)]
         errors[effort] = np.array([rows[1].error, output_error(model, converted)])
     assert (errors[0.3] < 0.85 * errors[0.004]).all()
@@ -169,5 +169,5 @@ def test_the_stock_network_keeps_its_accuracy(data):
 @pytest.mark.long
 def test_tuning_goes_downhill_for_large_groups(data):
     model, rows = load_darknet("yolov3-tiny", data / "darknet/yolov3-tiny.weights"), []
-    convert(model, list_images(data / "coco/train"), 64, effort=0.2, report=rows.extend)
+    convert(model, list_images(data / "coco/train"), 64, effort=0.2, report=rows.append)
     assert rows[-1].error < 0.85

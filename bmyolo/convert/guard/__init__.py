@@ -1,0 +1,1 @@
+"""What a conversion costs the detections: foreseen for each layer, and measured at the end."""
