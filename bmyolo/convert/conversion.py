@@ -98,7 +98,9 @@ class Conversion:
                 return self.sensitivity.curvature(node, len(orders[node]), inside)[np.ix_(orders[node], orders[node])]
 
             network = reordered(original, wiring.nodes, orders)
-            fit = GraphFit(network, wiring, self.frames, _tempered(self._saliency), frame_coding, plan, self._rng, begin)
+            fit = GraphFit(
+                network, wiring, self.frames, _tempered(self._saliency), frame_coding, plan, self._rng, begin
+            )
             for block in plan.blocks:
                 fit.run(block, curvature)
         places = {node: np.argsort(order) for node, order in orders.items()}
@@ -146,6 +148,8 @@ def convert(
     if report:
         agreement, errors = compare(model, converted, scales, held_out if len(held_out) else frames)
         assert converted.backbone
-        rows = [LayerReport(node, layer, errors[node]) for node, layer in converted.backbone.numbered() if node in errors]
+        rows = [
+            LayerReport(node, layer, errors[node]) for node, layer in converted.backbone.numbered() if node in errors
+        ]
         report(Report(rows, agreement, len(held_out) > 0))
     return converted

@@ -8,7 +8,7 @@ import numpy as np
 from ref_model.graph import ConvParameters, Floats
 from ref_model.layers import BMLayer
 
-from ..kernels import neuron, winners
+from ..kernels import neuron
 from .rounding import round_layer, with_bias, with_shifts
 from .windows import WindowSampler, damped
 
@@ -42,18 +42,23 @@ class FloatLayer:
         return neuron.sums(windows, self.weights, self.template.group_length) + self.bias
 
     def gradient(self, windows: Floats, errors: Floats) -> Floats:
+        if self.template.group == 1:
+            return (windows.T @ errors)[None]
         return neuron.gradient(windows, self.weights, self.template.group_length, errors)
 
-    def map_sums(self, maps: Floats) -> Floats:
-        sums = neuron.map_sums(maps, self.weights, self.template.group_length, self.template.size, self.template.stride)
-        return np.add(sums, self.bias, out=sums)
-
-    def map_gradients(self, maps: Floats, errors: Floats) -> tuple[Floats, Floats]:
-        """In the maps and in the weights."""
+    def map_sums(self, maps: Floats, of_codes: bool) -> Floats:
+        """Maps that hold the values of codes take a quicker kernel, which rounds each term as the engine does."""
         template = self.template
-        kernels = self.weights.transpose(0, 2, 1).reshape(len(self.weights), *template.weights.shape[1:])
-        for_maps, for_kernels = winners.gradients(maps, kernels, template.group_length, template.stride, errors)
-        return for_maps, for_kernels.reshape(*kernels.shape[:2], -1).transpose(0, 2, 1)
+        if of_codes:
+            return neuron.map_sums(maps, self.weights, template.group_length, template.size, template.stride, self.bias)
+        return neuron.convolve(maps, self.weights, template.size, template.stride, self.bias)
+
+    def map_gradients(
+        self, maps: Floats, errors: Floats, in_maps: bool = True, in_weights: bool = True
+    ) -> tuple[Floats, Floats]:
+        """In the maps and in the weights."""
+        group, size, stride = self.template.group_length, self.template.size, self.template.stride
+        return neuron.gradients(maps, self.weights, group, size, stride, errors, in_maps, in_weights)
 
     def moved(self, change: Floats, bias: Floats) -> Self:
         """With ``change`` added to the weights, as far as a classic neuron's branches keep their signs."""

@@ -132,7 +132,9 @@ class GraphFit:
             self.codes.advance(self._positions[node], self._counts[node])
             shape = self.codes.count, *self._wiring.shapes[node][:2]
             pixels = tuple(self._rng.integers(0, shape, (_ADD_PIXELS, 3)).T)
-            layer, scale = round_add(scale, wired.gather({each: maps[pixels] for each, maps in self.codes.maps.items()}))
+            layer, scale = round_add(
+                scale, wired.gather({each: maps[pixels] for each, maps in self.codes.maps.items()})
+            )
         self._finish(node, layer, scale)
 
     def _fork(self, count: int) -> Self:
@@ -198,7 +200,9 @@ class GraphFit:
             steps = range(done, max(block.last_steps.values()))
             self._tune(tuner, block, head[0], steps, self._begin("tuning the head", block.seconds))
             for node in block.last_steps.keys() & head:
-                self.head[node] = tuner.layers[node].rescaled(1 / self._wiring.nodes[node].gather(tuner.scales)).parameters()
+                self.head[node] = (
+                    tuner.layers[node].rescaled(1 / self._wiring.nodes[node].gather(tuner.scales)).parameters()
+                )
 
     def run(self, block: Block, curvature: Curvature) -> None:
         if block.last_steps:

@@ -46,7 +46,7 @@ class GraphPass:
                 if isinstance(layer, AddLayer):
                     self.sums[node] = np.add(*np.split(maps * wired.gather(scales), 2, axis=3))
                 else:
-                    self.sums[node] = layers[node].map_sums(maps)
+                    self.sums[node] = layers[node].map_sums(maps, node in rounded)
                 scale = scales[node] if node in rounded else None
                 self.maps[node], self._slopes[node] = activate(self.sums[node], layer.activation, scale)
 

@@ -16,7 +16,6 @@ from ref_model.fast.threads import in_threads
 from ref_model.fixed import windows
 from ref_model.graph import Floats, Network
 from ref_model.host.floating import FloatRunner
-from ref_model.layers import BMLayer
 
 from ..kernels.winners import sparsify
 from .cut import Wiring
@@ -55,9 +54,7 @@ class Crops:
         saliency: Floats,
         side: int,
     ) -> None:
-        self._codes, self._floats = (
-            {node: cache.maps[node] for node in wiring.inputs(nodes)} for cache in caches
-        )
+        self._codes, self._floats = ({node: cache.maps[node] for node in wiring.inputs(nodes)} for cache in caches)
         self._teacher = FloatRunner(network, list(self._codes), list(exits), threads=1)
         self._first_layer = next(iter(nodes.values())).layer
         self._grid = max(map(wiring.stride, self._codes))
@@ -81,12 +78,11 @@ class Crops:
             places = zip(frames, corners * maps.shape[1:3] // self._frame, strict=True)
             return np.stack([maps[frame, top : top + height, left : left + width] for frame, (top, left) in places])
 
-        inputs = {
-            node: code_values(cropped(maps), self._first_layer)
-            for node, maps in self._codes.items()
-        }
+        inputs = {node: code_values(cropped(maps), self._first_layer) for node, maps in self._codes.items()}
         floats = {node: from_bfloat16(cropped(maps)) for node, maps in self._floats.items()}
-        found = in_threads(lambda crop: self._teacher.run({node: each[crop] for node, each in floats.items()}), range(count))
+        found = in_threads(
+            lambda crop: self._teacher.run({node: each[crop] for node, each in floats.items()}), range(count)
+        )
         wanted = {node: np.stack([maps[node] for maps in found]) for node in self._teacher.outputs}
         saliency = cropped(self._saliency)
         return Batch(inputs, wanted, saliency / saliency.mean(axis=(1, 2), keepdims=True), int(self._extent[0]))
@@ -107,7 +103,7 @@ class _LayerOptimiser:
         self._natural_gradient = NaturalGradient(covariance, layer.template, MOMENTUM, LENGTH_MEMORY)
         self._spread = sums.std(axis=(0, 1, 2))
         # How far each weight moves its filter's mean, which the bias then has to take back.
-        _, self._mean_gradient = layer.map_gradients(inputs, np.full_like(sums, 1 / sums[..., 0].size))
+        _, self._mean_gradient = layer.map_gradients(inputs, np.full_like(sums, 1 / sums[..., 0].size), in_maps=False)
 
     def moved(self, layer: FloatLayer, gradient: Floats, bias_gradient: Floats, rate: float) -> FloatLayer:
         gradient -= self._mean_gradient * bias_gradient
@@ -159,7 +155,9 @@ class Tuner:
             errors[node] = (misses[node].reshape(-1, channels) @ self._curvatures[node]).reshape(misses[node].shape)
             errors[node] *= weights
         views = self._views(nodes)
-        losses = detection_losses(self._graph, {node: view.gather(batch.wanted) for node, view in views.items()}, batch.height)
+        losses = detection_losses(
+            self._graph, {node: view.gather(batch.wanted) for node, view in views.items()}, batch.height
+        )
         boxes = max(sum(loss.boxes for loss in losses.values()) / len(batch.saliency), 1)
         for node, loss in losses.items():
             scatter(loss.gradient(views[node].gather(misses)) / np.float32(boxes), views[node], errors, done.maps)
@@ -189,7 +187,7 @@ class Tuner:
 
         def descend(node: int, inputs: Floats, errors: Floats, for_inputs: bool) -> Floats | None:
             layer, total = self.layers[node], sparsify(errors.reshape(-1, errors.shape[3]), GRADIENT_NOISE)
-            input_errors, gradient = layer.map_gradients(inputs, errors)
+            input_errors, gradient = layer.map_gradients(inputs, errors, for_inputs, node in self._optimisers)
             if node in self._optimisers:
                 rate = LEARNING_RATE * (1 - step / last_steps[node])
                 self.layers[node] = self._optimisers[node].moved(layer, gradient, total, rate)

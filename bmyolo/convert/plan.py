@@ -139,7 +139,9 @@ def _map_bytes(wiring: Wiring, first_fits: bool) -> dict[int, int]:
     for here, after in pairwise([*stops, len(wiring.engine)]):
         node, live = order[here], {*wiring.live(here), *wiring.live(after)}
         wired = wiring.nodes[node]
-        joined = math.prod(wired.input_shape(wiring.shapes)) * (wired.channels != wiring.shapes[wired.sources[0].node][2])
+        joined = math.prod(wired.input_shape(wiring.shapes)) * (
+            wired.channels != wiring.shapes[wired.sources[0].node][2]
+        )
         found[node] = _values(wiring, live) + 2 * _values(wiring, live | {node} & alone) + joined
     return found
 
@@ -184,7 +186,9 @@ def _block(wiring: Wiring, nodes: Sequence[int], steps: float) -> Block:
         side = max(height, width)
     pixels = min(side, height) * min(side, width)
     crops = max(round(_PIXELS_A_STEP / max(pixels, 160**2)), _FEWEST_CROPS)
-    firsts = [node for node in layers if node in wiring.engine] + [node for node in nodes if node not in wiring.engine][:1]
+    firsts = [node for node in layers if node in wiring.engine] + [node for node in nodes if node not in wiring.engine][
+        :1
+    ]
     shares = 1 / np.arange(1, len(firsts) + 1)
     rounds = np.ceil(steps * shares / shares.sum()).astype(int)
     ends = dict(zip(firsts, rounds.cumsum().tolist(), strict=True))
@@ -209,7 +213,9 @@ def make_plan(wiring: Wiring, frames: int, effort: float) -> Plan:
     first = {}
     for block in blocks:
         counts = {
-            node: min(_FIRST_FIT_BYTES / size, max(_FIRST_FIT_WINDOWS / math.prod(wiring.shapes[node][:2]), _FIRST_FIT_FRAMES))
+            node: min(
+                _FIRST_FIT_BYTES / size, max(_FIRST_FIT_WINDOWS / math.prod(wiring.shapes[node][:2]), _FIRST_FIT_FRAMES)
+            )
             for node, size in _map_bytes(wiring, True).items()
             if node in block.nodes
         }

@@ -65,7 +65,9 @@ def _round_weights(weights: Floats, gain: Floats, covariance: Floats, whole_step
     gains = gain * np.geomspace(1, _LEAST_GAIN, tries, dtype=np.float32)[:, None]
     if whole_steps:
         steps = np.linspace(0, 2, tries, endpoint=False)
-        gains = gain * 2 ** (-(steps // 1 + (steps + 0.5) % 1 * 2 * _SLACK - _SLACK) / STEPS).astype(np.float32)[:, None]
+        gains = (
+            gain * 2 ** (-(steps // 1 + (steps + 0.5) % 1 * 2 * _SLACK - _SLACK) / STEPS).astype(np.float32)[:, None]
+        )
     rounded = [
         _round_with_feedback((branch[order, None] * gains).reshape(window, -1), feedback, sign)
         for branch, sign in zip(weights, (1, -1) if branches == 2 else (0,), strict=True)

@@ -38,7 +38,14 @@ def _records(found: Sequence[Boxes]) -> Iterator[Record]:
             boxes.corners.tolist(), boxes.scores.tolist(), boxes.classes.tolist(), strict=True
         ):
             box = [x0, y0, x1 - x0, y1 - y0]
-            yield {"image_id": image, "category_id": label, "bbox": box, "score": score, "area": box[2] * box[3], "iscrowd": 0}
+            yield {
+                "image_id": image,
+                "category_id": label,
+                "bbox": box,
+                "score": score,
+                "area": box[2] * box[3],
+                "iscrowd": 0,
+            }
 
 
 def agreement(wanted: Sequence[Boxes], found: Sequence[Boxes]) -> Agreement | None:

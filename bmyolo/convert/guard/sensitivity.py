@@ -115,7 +115,7 @@ class _Survey:
     def _step(self, node: int, inputs: Floats, errors: Floats, _: bool) -> Floats | None:
         self._totals[node] += np.einsum("nhwf,nhwf->f", errors, errors)
         sparsify(errors.reshape(-1, errors.shape[3]), _GRADIENT_NOISE)
-        return self._layers[node].map_gradients(inputs, errors)[0]
+        return self._layers[node].map_gradients(inputs, errors, in_weights=False)[0]
 
     def add(self, frame: NDArray[np.uint8]) -> None:
         done = GraphPass(self._wiring.nodes, self._layers, {IMAGE: unit_range(frame[None])}, self._ones)
