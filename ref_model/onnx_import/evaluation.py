@@ -142,7 +142,7 @@ _FUNCTIONS: dict[str, Callable] = {
     "ConstantOfShape": lambda shape, value=None: np.full(
         _ints(shape), np.float32(0) if value is None else value.flat[0]
     ),
-    "Range": lambda start, limit, step: np.arange(start.item(), limit.item(), step.item(), start.dtype),
+    "Range": lambda start, limit, step: np.arange(start.item(), limit.item(), step.item(), dtype=start.dtype),
     "Shape": lambda data, start=0, end=None: np.array(data.shape[start:end], np.int64),
     "Reshape": _reshape,
     "Flatten": lambda data, axis=1: data.reshape(math.prod(data.shape[:axis]), -1),

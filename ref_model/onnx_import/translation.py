@@ -30,6 +30,7 @@ class Translation:
         self.layers = {file.image: Layer(None, (), (file.height, file.width, COLOURS))}
         self._activations = Activations(self.layers, self.constants)
         self._blocks = 0
+        self._measured: set[str] = set()  # the values that come of a map's shape, which --size changes
         self._faults: dict[Op, str] = {}  # why operators that read only layers and constants gave no layer
         self._evaluator = Evaluator()
         for op in file.ops_behind(file.outputs, self._is_known):
@@ -53,6 +54,8 @@ class Translation:
 
     def _translate(self, op: Op) -> None:
         read = [name for name in op.inputs if name]
+        if op.kind == "Shape" or (self._measured.intersection(read) and all(name in self.constants for name in read)):
+            self._measured.update(op.outputs)
         if op.kind == "Shape" and read[0] in self.layers:
             height, width, channels = self.layers[read[0]].shape
             blank = np.broadcast_to(np.float32(0), (self.file.batch, channels, height, width))
@@ -72,6 +75,9 @@ class Translation:
         return op.kind in (*BINARY, "Concat") and any(name in self.layers for name in op.inputs)
 
     def _add_layers(self, op: Op) -> None:
+        if op.kind in BINARY and self._measured.intersection(op.inputs):
+            self._faults[op] = "its constant depends on a map's size"
+            return
         if fused := self._activations.follow(op):
             self.layers[op.outputs[0]] = fused
             return
@@ -95,22 +101,24 @@ class Translation:
         self._blocks += 1
         if self._blocks > MAX_BLOCKS:
             raise UserError(f"it is past the limit of {MAX_BLOCKS} attention blocks and shuffles; use a smaller model")
-        sources = list({self.layers[read] for op in ops for read in op.inputs if read in self.layers})
-        if len(sources) == 1:
-            names = [read for op in ops for read in op.inputs if read in self.layers]
-            [given] = self.seeded_maps(names[:1]).values()
-            values = self.evaluate(ops, dict.fromkeys(names, given))
-            weights = [values[op.outputs[0]] for op in ops if op.kind == "Softmax"]
-            if (result := values[name]).ndim == 4 and len(result) == self.file.batch and result.size:
-                if weights:
-                    found = as_attention(*sources, given, result[0], weights[0][:: self.file.batch].shape)
-                else:
-                    found = as_rearrangement(*sources, given, result[0])
-                if found:
-                    return found
+        if found := self._recognise(ops, name):
+            return found
         if fault := self._faults.get(ops[0]):
             raise not_implemented(ops[0], fault)
         raise UserError(
             f"the operators from {ops[0]} to {ops[-1]} are neither YOLO's attention nor a choice of channels; "
             f"{USE_A_YOLO}"
         )
+
+    def _recognise(self, ops: Sequence[Op], name: str) -> Layer | None:
+        names = [read for op in ops for read in op.inputs if read in self.layers]
+        if len({self.layers[read] for read in names}) != 1:
+            return None
+        source, [given] = self.layers[names[0]], self.seeded_maps(names[:1]).values()
+        values = self.evaluate(ops, dict.fromkeys(names, given))
+        result = values[name]
+        if result.ndim != 4 or len(result) != self.file.batch or not result.size:
+            return None
+        if weights := [values[op.outputs[0]] for op in ops if op.kind == "Softmax"]:
+            return as_attention(source, given, result[0], weights[0][:: self.file.batch].shape)
+        return as_rearrangement(source, given, result[0])

@@ -113,6 +113,7 @@ LAYERS = {
     "off centre": (lambda net, x: net.conv(x, 16, 3, pads=[2, 2, 0, 0]), "does not centre its window"),
     "cubic": (lambda net, x: net.op("Resize", x, "", [1.0] * 4, mode="cubic"), "not nearest or bilinear"),
     "by cell": (lambda net, x: net.op("Add", x, net.normal(4, 6)), "varies from cell to cell"),
+    "by size": (lambda net, x: net.op("Div", x, net.op("Cast", net.side(x, 2), to=1)), "depends on a map's size"),
     "mirrored": (lambda net, x: net.op("Slice", x, [-1], [-99], [3], [-1]), "another axis than the channels"),
     "other attention": (lambda net, x: net.attention(x, scale=0.6), "neither YOLO's attention nor"),
     "not finite": (lambda net, x: net.op("Mul", net.conv(x, 16, activation="linear"), np.inf), "NaN or infinite"),

@@ -14,6 +14,7 @@ from bmyolo.cli.main import main
 from bmyolo.media.inputs import Inputs
 from bmyolo.media.video import read_video
 from ref_model.model_file import load_model, save_model
+from tests.onnx_samples import NAMES, write_onnx
 from tests.samples import photo, workspace, write_darknet, write_video
 
 
@@ -272,3 +273,11 @@ def test_the_frames_to_come_are_counted(tmp_path):
     for arguments, limit, total in [(["bad.mp4"], None, 7), (["camera:0"], 4, 9), (["camera:0"], None, None)]:
         with Inputs(["photo.png", "a.mp4", *arguments], limit).progress() as bar:
             assert bar.total == total
+
+
+def test_an_onnx_file_at_another_size(capsys):
+    write_onnx(Path("a.onnx"))
+    assert main(["detect", "photo.png", "--model", "a.onnx", "--size", "128", "--json"]) == 0
+    found = Detector("a.onnx", size=128, resize="letterbox").detect("photo.png")
+    assert found and {detection.name for detection in found} <= set(NAMES)
+    assert json_lines(capsys)[0]["detections"] == [detection.as_json() for detection in found]
