@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from ref_model.codes import MANTISSA_BITS, MAX_CODE, STEPS, TERM_SCALE, Codes, value
 from ref_model.fast import kernel
+from ref_model.fast.rounding import FLOAT_MANTISSA_BITS, encode
 from ref_model.fast.threads import in_threads
 from ref_model.graph import Floats
 from ref_model.layers import CLASSIC, BMLayer, group_length
@@ -23,7 +24,7 @@ UNIT_LEVEL = round(STEPS * np.log2(CEILING)) - MAX_CODE  # a code's k, less the 
 UNIT = 2.0 ** (UNIT_LEVEL / STEPS)  # this grid's number for a value() of 1
 SATURATION = CEILING * 2 ** (0.5 / STEPS)  # what is past the last code's reach gets no gradient
 SUM_UNIT = UNIT * UNIT / TERM_SCALE  # this grid's number for 1 in the accumulator
-MAX_P = 8.0  # the p-norm's last p; past 16, the power of two codes' product would not fit a float's exponent
+MAX_P = 16.0  # the p-norm's last p; past it, the power of two codes' product would not fit a float's exponent
 
 _VALUES = value(np.arange(256).astype(np.int8)) * np.float32(UNIT)  # by a code's byte
 
@@ -47,9 +48,14 @@ def _channels_last(x: Tensor) -> Floats:
     return x.detach().movedim(-3, -1).float().contiguous().cpu().numpy()
 
 
+def _columns(weights: Tensor) -> Floats:
+    """(branches, window, filters)."""
+    return weights.detach().permute(0, 3, 4, 2, 1).flatten(1, 3).float().contiguous().numpy()
+
+
 def to_codes(x: Tensor) -> Codes:
     """The nearest codes, channels last."""
-    return kernel.encode(_channels_last(x), UNIT_LEVEL)
+    return encode(_channels_last(x), UNIT_LEVEL)
 
 
 def _nearest(x: Tensor) -> Tensor:
@@ -59,7 +65,7 @@ def _nearest(x: Tensor) -> Tensor:
         return triton_kernels.nearest(x, UNIT_LEVEL)
     if x.ndim >= 3 and not x.is_contiguous():
         return _nearest(x.movedim(-3, -1).contiguous()).movedim(-1, -3)
-    return torch.from_numpy(_VALUES.take(kernel.encode(x.float().numpy(), UNIT_LEVEL).view(np.uint8))).to(x.dtype)
+    return torch.from_numpy(_VALUES.take(encode(x.float().numpy(), UNIT_LEVEL).view(np.uint8))).to(x.dtype)
 
 
 def _saturated(x: Tensor) -> Tensor:
@@ -73,7 +79,7 @@ def round_to_codes(x: Tensor) -> Tensor:
 
 def at_log_table_precision(sums: Tensor) -> Tensor:
     """Each sum as the log table sees it: the middle of the interval that its leading bits name."""
-    half = 1 << (kernel.FLOAT_MANTISSA_BITS - MANTISSA_BITS - 1)
+    half = 1 << (FLOAT_MANTISSA_BITS - MANTISSA_BITS - 1)
     return (sums.view(torch.int32) & -2 * half | half).view(torch.float32)
 
 
@@ -112,10 +118,17 @@ def unrounded_sums(
     x, weights = _nearest(x.detach().float()), weights.detach() / SUM_UNIT
     if x.is_cuda:
         return _cuda_sums(x, weights, group, stride, signed).to(dtype)
-    columns = torch.stack([branch.movedim(1, -1).flatten(1).T.contiguous() for branch in weights]).numpy()
+    columns = _columns(weights)
     length = group_length(group, columns.shape[1])
     sums = neuron.map_sums(_channels_last(x), columns, length, weights.shape[-1], stride)
     return torch.from_numpy(sums).movedim(-1, 1).to(dtype)
+
+
+def _cpu_gradients(x: Tensor, weights: Tensor, group: int, stride: int, errors: Tensor) -> tuple[Tensor, Tensor]:
+    """Those of ``x`` and of ``weights``, channels last, as ``errors`` are."""
+    size = weights.shape[-1]
+    for_maps, for_columns = neuron.gradients(_channels_last(x), _columns(weights), group, size, stride, errors.numpy())
+    return torch.from_numpy(for_maps), torch.from_numpy(for_columns).unflatten(1, (size, size, -1)).movedim(-1, 1)
 
 
 class _WinnerGradient(torch.autograd.Function):
@@ -137,28 +150,10 @@ class _WinnerGradient(torch.autograd.Function):
             )
         else:
             winners.sparsify(errors.flatten(0, 2).numpy(), noise)
-            arrays = winners.gradients(_channels_last(x), _channels_last(weights), group, stride, errors.numpy())
-            found = torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1])
+            found = _cpu_gradients(x, weights, group, stride, errors)
         return None, *(part.div_(SUM_UNIT).movedim(-1, -3) for part in found), None, None, None
 
 
 def with_winner_gradient(sums: Tensor, x: Tensor, weights: Tensor, group: int, stride: int, noise: float) -> Tensor:
     """``sums`` with the neuron's own gradient, taken before rounding and after ``winners.sparsify`` by ``noise``."""
     return _WinnerGradient.apply(sums, _saturated(x), weights, group, stride, noise)
-
-
-def p_norm_sums(x: Tensor, weights: Tensor, stride: int, signed: bool, p: float) -> Tensor:
-    """The classic neuron with each branch's maximum replaced by its p-norm, which is a convolution of powers.
-
-    At p = 1 this is the plain convolution, and it nears the maximum as p grows.
-    """
-    # The floor keeps the root's gradient finite in an empty window. It is the same in both branches, and cancels.
-    floor = x.new_full(weights.shape[1:2], CEILING**-p)
-    positive, negative = weights.abs().pow(p).to(x.dtype)
-
-    def both_branches(part: Tensor) -> Tensor:
-        powers = part.pow(p)
-        up, down = (F.conv2d(powers, w, floor, stride, w.shape[-1] // 2).pow(1 / p) for w in (positive, negative))
-        return up - down
-
-    return both_branches(x.relu()) - both_branches(x.neg().relu()) if signed else both_branches(x)

@@ -18,7 +18,6 @@ from .arithmetic import (
     UNIT,
     at_log_table_precision,
     group_sums,
-    p_norm_sums,
     round_to_codes,
     straight_through,
     to_codes,
@@ -26,6 +25,7 @@ from .arithmetic import (
     with_winner_gradient,
 )
 from .ops.folded_conv import FoldedConv2d, per_filter
+from .ops.p_norm import p_norm_sums
 from .ops.pooling import max_pool
 
 GREY_LEVEL = CEILING / 255
@@ -47,6 +47,7 @@ class BMConv2d(FoldedConv2d):
     Only the terms that won get a gradient. To save time, most small errors are left out of it and the rest count for
     more, which adds at most ``gradient_noise`` times their power; at 0 the gradient is exact. The classic neuron has
     too few winners to learn much that way, and takes the gradient of its branches' p-norms unless ``p`` is None.
+    With a ``p``, training finds the maxima as ``p_norm_sums`` does, whose weights are always rounded.
 
     ``signed=False`` promises inputs >= 0, which halves the classic neuron's work. With ``pixels``, the input is an
     image in steps of ``GREY_LEVEL``, coded as the engine's first layer codes it.
@@ -91,18 +92,21 @@ class BMConv2d(FoldedConv2d):
 
     def branches(self) -> Tensor:
         """The signed weights: (branches, filters, channels, size, size)."""
-        weights = self.weight.unflatten(0, (-1, self.filters))
+        return self._with_signs(self.weight.abs() if self.group == CLASSIC else self.weight)
+
+    def _with_signs(self, weights: Tensor) -> Tensor:
+        """From the layout of ``weight``, with magnitudes for a classic neuron, to that of ``branches``."""
         if self.group != CLASSIC:
-            return weights
-        return weights.abs() * weights.new_tensor([1, -1]).view(2, 1, 1, 1, 1)
+            return weights[None]
+        return torch.stack([weights[: self.filters], -weights[self.filters :]])
 
     def _scaled_weights(self, scale: Tensor) -> tuple[Tensor, Tensor]:
-        """``branches`` with each filter's largest at code 31, and the levels taken off."""
-        weights = self.branches()
+        """``weight`` with each filter's largest at code 31, and the levels taken off."""
+        weights = (self.weight.abs() if self.group == CLASSIC else self.weight).unflatten(0, (-1, self.filters))
         with torch.no_grad():
             levels = (weights.abs().amax((0, 2, 3, 4)) * scale / CEILING).log2().mul(STEPS).round()
             levels = levels.clamp(_SHIFT_OFFSET - _LARGEST_SHIFT, _SHIFT_OFFSET - SHIFT_RANGE[0])
-        return weights * (scale * torch.exp2(-levels / STEPS))[:, None, None, None], levels
+        return (weights * (scale * torch.exp2(-levels / STEPS))[:, None, None, None]).flatten(0, 1), levels
 
     def _input_parts(self, x: Tensor) -> list[Tensor]:
         if not self.pixels or (self.group == 1 and self.training):  # a pixel's two codes are within a grey level or two
@@ -121,27 +125,30 @@ class BMConv2d(FoldedConv2d):
                 y, unit = self._trainable_sums(parts[0].to(dtype), weights)
                 y = (max_pool(y, 2, 2) if pooled else y) * per_filter(factor * unit).to(dtype)
                 return y if bias is None else y + per_filter(bias).to(dtype)
-            first, *rest = (group_sums(part, weights, self.group, self.stride, self.signed) for part in parts)
+            branches = self._with_signs(weights)
+            first, *rest = (group_sums(part, branches, self.group, self.stride, self.signed) for part in parts)
             sums = sum(rest, first)
             biased = (max_pool(sums, 2, 2) if pooled else sums) + per_filter(_whole_bias(bias, factor))
             return at_log_table_precision(biased) * per_filter(factor.detach() * SUM_UNIT)
 
     def _trainable_sums(self, x: Tensor, weights: Tensor) -> tuple[Tensor, float]:
         """The sums, and their unit."""
+        if self.p is not None:
+            return self._p_norm_sums(x, weights, self.p), 1
+        if self.group == 1:  # all that this leaves out is each term's rounding to an accumulator unit
+            kernels = straight_through(weights, round_to_codes(weights.detach())) if self.rounded else weights
+            return F.conv2d(
+                x if self.pixels else round_to_codes(x), kernels.to(x.dtype), None, self.stride, self.padding
+            ), 1
+        branches, kernel = self._with_signs(weights), group_sums if self.rounded else unrounded_sums
+        sums = kernel(x, branches, self.group, self.stride, self.signed, x.dtype)
+        return with_winner_gradient(sums, x, branches, self.group, self.stride, self.gradient_noise), SUM_UNIT
 
-        def sums() -> Tensor:
-            kernel = group_sums if self.rounded else unrounded_sums
-            return kernel(x, weights, self.group, self.stride, self.signed, x.dtype)
-
-        learning = torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad)
-        if self.group != 1 and not self.soft and (self.p is None or not learning):
-            return with_winner_gradient(sums(), x, weights, self.group, self.stride, self.gradient_noise), SUM_UNIT
-        inputs = x if self.pixels else round_to_codes(x)
-        kernels = straight_through(weights, round_to_codes(weights.detach())) if self.rounded else weights
-        if self.p is None:  # G = 1: all that this leaves out is each term's rounding to an accumulator unit
-            return F.conv2d(inputs, kernels[0].to(x.dtype), None, self.stride, self.padding), 1
-        soft = p_norm_sums(inputs, kernels, self.stride, self.signed, self.p)
-        return soft if self.soft else straight_through(soft, sums().mul_(SUM_UNIT)), 1
+    def _p_norm_sums(self, x: Tensor, weights: Tensor, p: float) -> Tensor:
+        if self.soft or p == MAX_P:
+            return p_norm_sums(x, weights, self.stride, self.signed, p, hard=not self.soft)
+        maxima = p_norm_sums(x.detach(), weights.detach(), self.stride, self.signed, MAX_P, hard=True)
+        return straight_through(p_norm_sums(x, weights, self.stride, self.signed, p), maxima)
 
     @torch.no_grad()
     def to_layer(self, activation: str = "leaky") -> BMLayer:
@@ -152,7 +159,7 @@ class BMConv2d(FoldedConv2d):
         weights, levels = self._scaled_weights(scale)
         whole_bias = _whole_bias(bias, torch.exp2(levels / STEPS)).int().cpu().numpy()
         shift = (_SHIFT_OFFSET - levels).int().cpu().numpy()
-        return BMLayer(to_codes(weights), whole_bias, shift, self.group, self.stride, activation)
+        return BMLayer(to_codes(self._with_signs(weights)), whole_bias, shift, self.group, self.stride, activation)
 
     def load_layer(self, layer: BMLayer) -> None:
         """The inverse of ``to_layer``."""

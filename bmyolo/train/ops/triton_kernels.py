@@ -167,7 +167,7 @@ def _gradients(
 
 
 def gradients(maps: Tensor, weights: Tensor, group: int, stride: int, errors: Tensor) -> tuple[Tensor, Tensor]:
-    """``winners.gradients``."""
+    """``neuron.gradients``, with (branches, filters, size, size, channels) weights."""
     (_, height, width, channels), size = maps.shape, weights.shape[2]
     (pad, after), row = padding(size), size * channels
     source, weights = F.pad(maps.float(), (0, 0, pad, after, pad, after)).contiguous(), weights.float().contiguous()

@@ -8,12 +8,13 @@ from torch.nn import functional as F
 
 from bmyolo.convert.rounding import SLOPE
 from bmyolo.train import arithmetic
-from bmyolo.train.arithmetic import CEILING, SUM_UNIT, UNIT, p_norm_sums, round_to_codes, to_codes
+from bmyolo.train.arithmetic import CEILING, SUM_UNIT, UNIT, round_to_codes, to_codes
 from bmyolo.train.bm import GREY_LEVEL, BMConv2d
 from bmyolo.train.ops.folded_conv import FoldedConv2d
 from bmyolo.train.ops.pooling import max_pool
 from ref_model import fixed
 from ref_model.codes import encode, value
+from ref_model.fast.formats import WORD_TERM
 from ref_model.layers import CLASSIC
 from ref_model.seeded import seeded_frame
 
@@ -94,10 +95,12 @@ def test_a_first_layer_codes_pixels_as_the_engine_does(device, group, size, stri
     np.testing.assert_array_equal(to_codes(round_to_codes(y.relu() if activation == "relu" else y))[0], wanted)
 
 
-@pytest.mark.parametrize("group", [4, CLASSIC])
-def test_training_runs_the_engine_sums_forward(group):
-    conv = BMConv2d(8, 6, 3, group=group)
-    x = torch.randn(2, 8, 5, 5, requires_grad=True)
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("group", "p"), [(4, None), (CLASSIC, None), (CLASSIC, 4), (CLASSIC, arithmetic.MAX_P)])
+def test_training_runs_the_engine_sums_forward(device, group, p):
+    conv = BMConv2d(8, 6, 3, group=group).to(device)
+    conv.p = p
+    x = torch.randn(2, 8, 5, 5, device=device, requires_grad=True)
     torch.testing.assert_close(conv.train()(x), conv.eval()(x), rtol=2**-5, atol=SUM_UNIT / 8)
 
 
@@ -133,9 +136,12 @@ def test_the_gradient_is_the_neurons_own(device, group):
 @pytest.mark.parametrize("group", [1, 4, CLASSIC])
 def test_unrounded_weights_meet_rounded_inputs(device, group):
     conv, x = BMConv2d(8, 4, 3, group=group).to(device), torch.randn(2, 8, 5, 5, device=device)
-    conv.rounded = False
+    conv.rounded, conv.p = False, None
     wanted = plain_neuron(round_to_codes(x), conv.branches(), group)
-    torch.testing.assert_close(conv(x), wanted, atol=1e-4 if device == "cpu" else 0.03, rtol=1e-3)
+    # The CPU's 16-bit kernel rounds each term to this unit; at G = 4 there are 36 of them, whose errors add as noise.
+    unit = (round_to_codes(x).abs().max() * conv.weight.abs().max()).item() / WORD_TERM
+    on_cpu = {1: 1e-4, 4: 36**0.5 * unit, CLASSIC: 4 * 0.75 * unit}[group]
+    torch.testing.assert_close(conv(x), wanted, atol=on_cpu if device == "cpu" else 0.03, rtol=1e-3)
 
 
 @pytest.mark.parametrize("rounded", [True, False])
@@ -154,16 +160,6 @@ def test_the_pool_is_pytorchs(dtype):
     assert torch.equal(found, wanted)
     [ours], [theirs] = (torch.autograd.grad(y, x, outer) for y in (found, wanted))
     torch.testing.assert_close(ours, theirs)
-
-
-def test_the_p_norm_goes_from_the_convolution_to_the_maximum():
-    x, weights = round_to_codes(torch.randn(2, 8, 6, 6) * 3), round_to_codes(torch.rand(2, 5, 8, 3, 3) ** 3 * CEILING)
-    weights[1] *= -1
-    plain = F.conv2d(x, weights.sum(0), padding=1)
-    torch.testing.assert_close(p_norm_sums(x, weights, 1, True, 1), plain, atol=1e-3, rtol=1e-4)
-    hard = arithmetic.group_sums(x, weights, CLASSIC, 1, True) * SUM_UNIT
-    errors = [(p_norm_sums(x, weights, 1, True, p) - hard).norm() / hard.norm() for p in (1, 4, 16)]
-    assert errors[0] > 0.5 > errors[1] > 0.1 > errors[2]
 
 
 @pytest.mark.parametrize("device", DEVICES)

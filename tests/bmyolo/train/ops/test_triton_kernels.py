@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import torch
 
-from bmyolo.kernels import winners
 from bmyolo.train import arithmetic
 from bmyolo.train.arithmetic import SUM_UNIT, UNIT, UNIT_LEVEL, round_to_codes, to_codes
+from bmyolo.train.ops import powers
 from ref_model.codes import value
 from ref_model.layers import CLASSIC, group_length
 
@@ -78,9 +78,32 @@ def test_sums(interpreter, kernels, group, channels, filters, size, stride, sign
 @pytest.mark.parametrize(("group", "channels", "filters", "size", "stride"), LAYERS)
 def test_gradients(interpreter, kernels, group, channels, filters, size, stride):
     maps, length = torch.randn(2, 5, 4, channels), group_length(group, size * size * channels)
-    weights = random_weights(group, channels, filters, size).movedim(2, -1)
+    weights = random_weights(group, channels, filters, size)
     shape = (*maps[:, ::stride, ::stride].shape[:3], filters)
     errors = torch.randn(shape) * (torch.rand(shape) < 0.5)
-    wanted = winners.gradients(maps.numpy(), weights.numpy(), length, stride, errors.numpy())
-    found = interpreter(kernels.gradients, maps, weights, length, stride, errors)
-    torch.testing.assert_close(found, tuple(map(torch.from_numpy, wanted)), atol=1e-4, rtol=1e-4)
+    wanted = arithmetic._cpu_gradients(maps.movedim(-1, 1), weights, length, stride, errors)
+    found = interpreter(kernels.gradients, maps, weights.movedim(2, -1), length, stride, errors)
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("signed", [True, False])
+@pytest.mark.parametrize(("p", "hard"), [(1.0, False), (5.5, False), (arithmetic.MAX_P, True)])
+def test_the_steps_round_the_p_norms_convolution(interpreter, kernels, signed, p, hard):
+    twins = importlib.import_module("bmyolo.train.ops.triton_powers")
+
+    def both(name, *arguments, atol=1e-30):
+        arguments = [
+            each.contiguous(memory_format=torch.channels_last) if getattr(each, "ndim", 0) else each
+            for each in arguments
+        ]
+        wanted = getattr(powers, name)(*arguments)
+        torch.testing.assert_close(interpreter(getattr(twins, name), *arguments), wanted, rtol=1e-3, atol=atol)
+        return wanted
+
+    x, p = torch.randn(2, 8, 5, 5) * 4, torch.tensor(p)
+    inputs = both("powers", x, p, signed, True, torch.float32)
+    weights = both("powers", torch.rand(12, 8, 3, 3) ** 3 * 8, p, False, hard, torch.float32)
+    sums = torch.conv2d(inputs, weights, padding=1)
+    outputs = both("roots", sums, p, signed, hard, atol=1e-3)
+    both("sum_errors", torch.randn_like(outputs), sums, p, signed)
+    both("base_errors", torch.randn_like(inputs), inputs, x, signed)
