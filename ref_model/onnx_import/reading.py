@@ -18,7 +18,7 @@ from .metadata import check_task, export_size
 from .source import EXPORT_AGAIN, OnnxFile, Op, refusing_malformed
 
 MAX_ONNX_BYTES = 1_100_000_000  # with its external data
-MAX_OPERATORS = 20_000  # YOLO12x has about 3,000 when it is dynamic and not simplified
+MAX_OPERATORS = 20_000
 MAX_BATCH = 256
 MIN_OPSET = 7  # before it, broadcasting had other rules
 
