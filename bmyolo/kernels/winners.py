@@ -71,32 +71,40 @@ def _sets(window: int, row: int, group: int) -> tuple[int, Indices, Indices]:
 
 def _extremes(terms: list[Value]) -> Extremes:
     """Where no term has one of the signs, both are the other sign's largest."""
-    extremes = terms[0], terms[0]
-    for term in terms[1:]:
-        extremes = FLOATS.extremes(extremes, (term, term))
-    return extremes
+    half = len(terms) // 2
+    return FLOATS.extremes(_extremes(terms[:half]), _extremes(terms[half:])) if half else (terms[0], terms[0])
 
 
 def _across(extremes: Extremes, lanes: list[int]) -> Extremes:
     return FLOATS.extremes(extremes, (extremes[0].shuffle(lanes), extremes[1].shuffle(lanes)))
 
 
-def _share(error: Value, term: Value, extremes: Extremes) -> Value:
-    return error.where(term.compare("==", extremes[0]) | term.compare("==", extremes[1]), 0)
+def _won(term: Value, extremes: Extremes) -> Value:
+    return term.compare("==", extremes[1].where(term.compare("<", 0), extremes[0]))
 
 
-def _shares(group: int, error: Value, terms: list[Value]) -> list[Value]:
-    """The error where a term of a transposed set won, and otherwise zero."""
+def _winners(group: int, terms: list[Value]) -> list[Value]:
+    """Of a transposed set."""
     if group == 1:
-        return [error] * _SET
+        return [term.compare("==", term) for term in terms]
     quads = np.arange(LANES).reshape(_SET, -1).T.ravel()  # which four neighbouring terms each lane has
     found = []
     for start in range(0, _SET, group):
         extremes = _extremes(terms[start : start + group])
         for bit in range((group // _SET).bit_length() - 1):
             extremes = _across(extremes, np.argsort(quads)[quads ^ 1 << bit].tolist())
-        found += [_share(error, term, extremes) for term in terms[start : start + group]]
+        found += [_won(term, extremes) for term in terms[start : start + group]]
     return found
+
+
+def _plus_share(total: Value, won: Value, error: Value, factor: Value) -> Value:
+    if simd.MASKS:
+        return (total + error * factor).where(won, total)
+    return total + error.where(won, 0) * factor
+
+
+def _add_share(place: Memory, won: Value, error: Value, factor: Value) -> None:
+    place.store(_plus_share(place.load(LANES), won, error, factor))
 
 
 def _add_to(place: Memory, change: Value) -> None:
@@ -124,10 +132,11 @@ class _Visit:
             places = [(index * _SET + vector) * LANES for vector in range(_SET)]
             weights = [(self.weights + at).load(LANES) for at in places]
             terms = [x * w for x, w in zip(inputs, weights, strict=True)]
-            for vector, share in enumerate(_shares(group, (self.errors + index).broadcast(LANES), terms)):
-                for_inputs[vector].value += share * weights[vector]
+            error = (self.errors + index).broadcast(LANES)
+            for vector, won in enumerate(_winners(group, terms)):
+                for_inputs[vector].value = _plus_share(for_inputs[vector].value, won, error, weights[vector])
                 if self.for_weights:
-                    _add_to(self.for_weights + places[vector], share * inputs[vector])
+                    _add_share(self.for_weights + places[vector], won, error, inputs[vector])
         if self.for_window:
             for offset, change in zip(offsets, simd.transposed([each.value for each in for_inputs], span), strict=True):
                 _add_to(self.for_window + offset, change)
@@ -149,11 +158,11 @@ class _Visit:
             for vector in code.range(0, vectors):
                 offset, at = self.offsets[vector], first + vector * LANES
                 x, w = (self.window + offset).load(LANES), (self.weights + at).load(LANES)
-                share = _share(error, x * w, extremes)
+                won = _won(x * w, extremes)
                 if self.for_window:
-                    _add_to(self.for_window + offset, share * w)
+                    _add_share(self.for_window + offset, won, error, w)
                 if self.for_weights:
-                    _add_to(self.for_weights + at, share * x)
+                    _add_share(self.for_weights + at, won, error, x)
 
 
 @generated
@@ -173,7 +182,7 @@ def _add_gradients(
 ) -> None:
     (sets, vectors), filters = offsets.shape, errors.shape[1]
     for block in code.tiles(corners.shape[0], _BLOCK_PIXELS):
-        for first, last in code.tiles(filters, _TILE_FILTERS):
+        for first, last in code.tiles(filters, _FILTER_MULTIPLE if group == LONG else _TILE_FILTERS):
             in_tile = (code.index(2) << last - first - 1) - 1
             for number in code.range(0, sets):
                 tile = (number * filters + first) * vectors * LANES

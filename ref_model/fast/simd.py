@@ -27,6 +27,7 @@ _X86_SETS = (  # a feature, its vector's bytes and its instructions' names; the 
 VECTOR_BYTES, _X86 = next(((size, names) for feature, size, names in _X86_SETS if feature in _FEATURES), (16, ""))
 LANES = VECTOR_BYTES // 4  # of 32 bits
 REGISTERS = 32 if _ARM or VECTOR_BYTES == 64 else 16
+MASKS = VECTOR_BYTES == 64  # an operation can skip lanes at no cost
 QUICK_LOOK_UP = _ARM or "+avx512vbmi" in _FEATURES  # one instruction
 
 

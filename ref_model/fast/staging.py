@@ -86,6 +86,8 @@ class Value:
         return self._new(self.builder.select(condition.llvm, self.llvm, self.like(otherwise).llvm))
 
     def max(self, other: Any, signed: bool = True) -> Self:
+        if self.is_float:
+            return self.view(np.int32).max(other.view(np.int32), signed).view(np.float32)
         return self.where(self.compare(">", other, signed), other)
 
     def min(self, other: Any) -> Self:
