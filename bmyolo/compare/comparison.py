@@ -12,10 +12,13 @@ from hw.estimates.timing import gops
 from hw.result import EngineDescription, EngineResult
 from ref_model.backbone import Backbone, Frame, FrameResult, Maps
 from ref_model.fast.kernel import run_backbone
+from ref_model.layers import AddLayer, PoolLayer, UpsampleLayer
 from ref_model.support.errors import UserError, one_line
 
 from ..defaults import BOARD
 from ..targets.selection import Target
+
+_MADE_BY: dict[type, str] = {AddLayer: "added", PoolLayer: "pooled", UpsampleLayer: "upsampled"}
 
 
 def check_engines(specs: Iterable[str]) -> None:
@@ -44,15 +47,15 @@ class Mismatch:
 
 @dataclass
 class MapTally:
-    layer: int  # the backbone's, from 1
-    pooled: bool
+    layer: int  # the last convolution up to it, counted from 1
+    made: str  # how, if not by that convolution
     shape: tuple[int, int, int]
     values: int = 0
     mismatches: int = 0
 
     @property
-    def size_text(self) -> str:
-        return "{1}x{0}x{2}".format(*self.shape)
+    def name(self) -> str:
+        return "{1}x{0}x{2} {3}".format(*self.shape, self.made).strip()
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class Comparison:
         if node not in self.maps:
             starts = [start for start, _ in self.backbone.numbered() if start <= node]
             shape = self.backbone.shapes(self.height, self.width)[node]
-            self.maps[node] = MapTally(len(starts), node > starts[-1], shape)
+            self.maps[node] = MapTally(len(starts), _MADE_BY.get(type(self.backbone.nodes[node].layer), ""), shape)
         return self.maps[node]
 
     def _count(self, result: FrameResult) -> None:
@@ -156,8 +159,7 @@ class Comparison:
         lines = [f"{'layer':>5}  {'G':>3}  {'map':19} {'values':>12} {'mismatches':>11}"]
         for _, tally in sorted(self.maps.items()):
             group = self.backbone.layers[tally.layer - 1].group or "all"
-            name = tally.size_text + " pooled" * tally.pooled
-            lines.append(f"{tally.layer:5}  {group:>3}  {name:19} {tally.values:12,} {tally.mismatches:11,}")
+            lines.append(f"{tally.layer:5}  {group:>3}  {tally.name:19} {tally.values:12,} {tally.mismatches:11,}")
         return lines
 
     def verdict(self) -> str:

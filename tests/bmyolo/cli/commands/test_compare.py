@@ -7,14 +7,16 @@ from pathlib import Path
 import pytest
 
 from bmyolo.cli.main import main
+from bmyolo.convert.gates import with_gates
 from boards.board import Clocks
 from hw.config import SMALLEST
 from hw.result import EngineDescription, EngineResult
 from ref_model.backbone import FrameResult
 from ref_model.fixed import run_backbone
 from ref_model.model_file import save_model
+from ref_model.seeded import seeded_frame
 from tests.board_files import small_board
-from tests.samples import photo, small_model, workspace
+from tests.samples import branching_model, photo, small_model, workspace
 
 COMPARE = ["compare", "photo.png", "--model", "model.safetensors", "--on", "cocotb"]
 VALUES = 16 * 24 * 8 + 8 * 12 * 12 + 4 * 6 * 12 + 4 * 6 * 10  # nodes 1 to 4
@@ -155,6 +157,16 @@ def test_the_rtl_matches_and_finds_the_references_boxes(smallest_engine, capsys)
         assert main(["detect", *COMPARE[1:-1], target, "--json"]) == 0
         lines.append(capsys.readouterr().out)
     assert lines[0] == lines[1] and "score" in lines[0]
+
+
+def test_a_gated_graph_with_a_lossy_frame_equals_the_reference(smallest_engine, capsys):
+    model = branching_model(activation="silu")
+    model = replace(model, backbone=replace(model.backbone, frame_coding="ycocg4"))
+    save_model(with_gates(model, seeded_frame(64, 96)[None]), "graph.safetensors")
+    assert main(["compare", "photo.png", "--model", "graph.safetensors", "--on", "cocotb", "--report", "a.html"]) == 0
+    out = capsys.readouterr().out
+    assert "24x16x8 added" in out and re.search(r"^0 mismatches in", out, re.MULTILINE)
+    assert "24x16x8 added" in Path("a.html").read_text()
 
 
 def test_a_board_file_sets_the_engine_and_both_clocks_under_cocotb(capsys):
