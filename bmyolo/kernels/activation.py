@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from ref_model.activations import gain
 from ref_model.codes import LOWEST_LEVEL, MAX_CODE, STEPS, value
 from ref_model.fast.jit import compiled
-from ref_model.fast.rounding import FLOAT_MANTISSA_BITS, HALF_STEPS, LONG_ROW
+from ref_model.fast.rounding import FLOAT_MANTISSA_BITS, HALF_STEPS
+from ref_model.fast.simd import LONG_ROW
 from ref_model.fast.threads import in_threads, shares
 from ref_model.graph import Floats
 

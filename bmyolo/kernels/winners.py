@@ -16,8 +16,7 @@ from ref_model.fast.formats import FLOATS, Extremes
 from ref_model.fast.group_loop import LONG, SHORT_GROUPS
 from ref_model.fast.jit import compiled
 from ref_model.fast.padding import NO_TERM, Indices, PaddedMaps, pieces, widened
-from ref_model.fast.rounding import LONG_ROW
-from ref_model.fast.simd import LANES
+from ref_model.fast.simd import LANES, LONG_ROW
 from ref_model.fast.staging import Code, Memory, Value, Variable, generated
 from ref_model.graph import Floats
 
@@ -247,9 +246,11 @@ class WinnerGradients:
         maps = self._source.frames, self.for_source.frames, self.corners[frames].ravel()
         for_weights = np.zeros((branches * self._in_weights, window, width), np.float32)
         step = max(_CHUNK_WEIGHTS // (self._terms[0].size * width), 1)
+        room = simd.aligned_empty((2, step, width, *self._terms.shape[1:]), np.float32)
         for branch, first in product(range(branches), range(0, len(self._terms), step)):
             terms = self._terms[first : first + step]
-            packed, for_packed = simd.aligned_zeros((2, len(terms), width, *terms.shape[1:]), np.float32)
+            packed, for_packed = room[:, : len(terms)]
+            for_packed.fill(0)
             _move(False)(self._weights[branch], terms, packed)
             self._add(*maps, self._offsets[first : first + step], packed, for_packed, errors, masks)
             if self._in_weights:

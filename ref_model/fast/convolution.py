@@ -71,11 +71,13 @@ class Convolution:
         self._loop = group_loop(_format(layer), len(layer.weights), layer.size, layer.channels, int(layer.group_length))
         self._weights = self._loop.blank_weights(layer.filters)
         self.width = len(self._weights) * LANES  # the filters, and zeros that fill the last vector
+        self._ones = np.ones(self.width, np.float32)
         by_filter = np.require(layer.weights.swapaxes(0, 1).reshape(layer.filters, -1), np.int8, "CW")
+        self._weights.fill(0)
         _pack(by_filter, self._loop.terms, self._loop.numbers.of_codes(CODES_BY_INDEX), self._weights)
 
-    def batches(self, codes: Codes, scale: Floats, bias: Floats) -> Iterator[tuple[slice, Floats]]:
-        """Runs of pixels, and their (pixels, width) ``sums * scale + bias``, which a float holds exactly."""
+    def batches(self, codes: Codes, bias: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Runs of pixels, and their (pixels, width) biased sums, which a float holds exactly."""
         if codes.shape[2] != self._channels:
             raise ValueError(f"the layer reads {self._channels} channels, not {codes.shape[2]}")
         loop = self._loop
@@ -83,13 +85,13 @@ class Convolution:
         padded.inside[0, ..., : self._channels] = codes
         source = padded.frames[0]
         if loop.numbers != BYTES:
-            source = simd.aligned_zeros(source.shape, loop.numbers.dtype)
+            source = simd.aligned_empty(source.shape, loop.numbers.dtype)
         _translate(loop.numbers)(padded.frames[0], source)
         loop.interleave(source)
         corners, offsets = padded.corners(self._stride).ravel(), padded.offsets(loop.starts)
         step = max(_BATCH_SUMS // self.width, _LEAST_BATCH_PIXELS)
-        room = simd.aligned_zeros((min(step, len(corners)), self.width), np.float32)
+        room = simd.aligned_empty((min(step, len(corners)), self.width), np.float32)
         for start in range(0, len(corners), step):
             own = corners[start : start + step]
-            loop.sums(source, own, offsets, self._weights, scale, bias, room)
+            loop.sums(source, own, offsets, self._weights, self._ones, bias, room)
             yield slice(start, start + step), room[: len(own)]

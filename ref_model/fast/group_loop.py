@@ -139,7 +139,7 @@ class GroupLoop:
 
     def blank_weights(self, filters: int) -> NDArray:
         """(blocks of filters, steps, LANES, slots), to be filled as ``terms`` says."""
-        return simd.aligned_zeros(
+        return simd.aligned_empty(
             (ceil_div(filters, LANES), len(self.terms), LANES, self.numbers.slots), self.numbers.dtype
         )
 

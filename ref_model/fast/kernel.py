@@ -17,8 +17,8 @@ from ..layers import AddLayer, BMLayer, Layer, PoolLayer, padding
 from .convolution import CODES_BY_INDEX, Convolution, for_frames
 from .jit import compiled
 from .padding import widened
-from .rounding import FLOAT_MANTISSA_BITS, KEY_GAIN, Requantiser, encode  # noqa: F401
-from .simd import TABLE_LENGTH
+from .rounding import FLOAT_MANTISSA_BITS, Requantiser, encode  # noqa: F401
+from .simd import TABLE_LENGTH, aligned_empty
 
 Result = TypeVar("Result")
 
@@ -45,21 +45,20 @@ def _for_windows(layer: BMLayer) -> BMLayer:
 
 
 @_once_a_layer
-def _output_stage(layer: BMLayer) -> tuple[Floats, Floats, Requantiser]:
-    """The scale and the bias of the sums, and what takes those to codes."""
+def _output_stage(layer: BMLayer) -> tuple[Floats, Requantiser]:
+    """The bias, and what takes biased sums to codes."""
     shapes = {each.shape for each in (layer.bias, layer.shift, layer.knees)}
-    if shapes != {(layer.filters,)} or not np.isin(layer.shift, SHIFT_RANGE).all():
-        raise ValueError(f"the layer needs {layer.filters} biases, and as many shifts in {SHIFT_RANGE}")
+    if shapes != {(layer.filters,)} or not np.isin([layer.shift, layer.knees], SHIFT_RANGE).all():
+        raise ValueError(f"the layer needs {layer.filters} biases, and as many shifts and knees in {SHIFT_RANGE}")
     width = _convolution(layer).width
     requantiser = Requantiser(layer.activation, layer.shift, layer.knees, width)
-    return np.full(width, KEY_GAIN, np.float32), KEY_GAIN * widened(layer.bias, width), requantiser
+    return widened(layer.bias, width), requantiser
 
 
 def group_sums(codes: Codes, layer: BMLayer) -> NDArray[np.int32]:
     """Over all groups, exp(largest positive term) - exp(largest negative term). No bias."""
     convolution, out = _convolution(layer), np.empty(layer.shape(codes.shape), np.int32)
-    ones, zeros = np.ones(convolution.width, np.float32), np.zeros(convolution.width, np.float32)
-    for pixels, sums in convolution.batches(codes, ones, zeros):
+    for pixels, sums in convolution.batches(codes, np.zeros(convolution.width, np.float32)):
         out.reshape(-1, layer.filters)[pixels] = sums[:, : layer.filters]
     return out
 
@@ -71,13 +70,23 @@ def window_sums(windows: Codes, layer: BMLayer) -> NDArray[np.int32]:
     return group_sums(windows[None], _for_windows(layer))[0]
 
 
+@compiled()
+def _take(table: NDArray, frame: Frame) -> NDArray:
+    """NumPy's own ``take`` would first widen every index."""
+    out = np.empty(frame.shape, table.dtype)
+    greys, found = frame.reshape(-1), out.reshape(-1)
+    for at in range(len(greys)):
+        found[at] = table[greys[at]]
+    return out
+
+
 def _convolve(inputs: NDArray, layer: BMLayer) -> Codes:
     if fixed.is_frame(inputs):
         layer, codes_of_greys = _for_frames(layer)
-        inputs = codes_of_greys.take(inputs).view(np.int8)
-    convolution, (scale, bias, requantiser) = _convolution(layer), _output_stage(layer)
-    codes = np.empty((*layer.shape(inputs.shape)[:2], convolution.width), np.int8)
-    for pixels, sums in convolution.batches(inputs, scale, bias):
+        inputs = _take(codes_of_greys, np.require(inputs, requirements="CW")).view(np.int8)
+    convolution, (bias, requantiser) = _convolution(layer), _output_stage(layer)
+    codes = aligned_empty((*layer.shape(inputs.shape)[:2], convolution.width), np.int8)
+    for pixels, sums in convolution.batches(inputs, bias):
         requantiser.write(sums, codes.reshape(-1, convolution.width)[pixels])
     return np.ascontiguousarray(codes[..., : layer.filters])
 
@@ -88,7 +97,7 @@ def _add_stage(layer: AddLayer) -> tuple[Floats, Requantiser]:
     lone = AddLayer(np.stack([layer.weights.ravel(), np.zeros(layer.weights.size, np.int8)]), layer.shift)
     terms = fixed.add_sums(CODES_BY_INDEX[:, None].repeat(lone.weights.size, axis=1), lone)
     requantiser = Requantiser(layer.activation, layer.shift, np.zeros_like(layer.shift), layer.filters)
-    return np.ascontiguousarray(KEY_GAIN * terms.T, np.float32), requantiser
+    return np.ascontiguousarray(terms.T, np.float32), requantiser
 
 
 @compiled()
@@ -106,8 +115,8 @@ def _add_halves(codes: Codes, terms: Floats, sums: Floats) -> None:
 def _add(inputs: Codes, layer: AddLayer) -> Codes:
     if fault := layer.fault(inputs.shape[2]):
         raise ValueError(fault)
-    (terms, requantiser), codes = _add_stage(layer), np.empty(layer.shape(inputs.shape), np.int8)
-    sums = np.empty(codes.shape, np.float32).reshape(-1, layer.filters)
+    (terms, requantiser), codes = _add_stage(layer), aligned_empty(layer.shape(inputs.shape), np.int8)
+    sums = aligned_empty(codes.shape, np.float32).reshape(-1, layer.filters)
     _add_halves(np.require(inputs, np.int8, "CW").reshape(len(sums), -1), terms, sums)
     requantiser.write(sums, codes)
     return codes

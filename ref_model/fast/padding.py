@@ -1,6 +1,7 @@
 """Maps laid out flat with their zero padding, so that a window is a corner and fixed offsets from it."""
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -25,6 +26,12 @@ def pieces(window: int, row: int, group: int, width: int) -> Indices:
     return found
 
 
+@lru_cache(2**7)
+def _corners(shape: tuple[int, ...], pitch: int, stride: int) -> Indices:
+    height, width, channels = shape
+    return np.add.outer(np.arange(0, height, stride) * pitch, np.arange(0, width, stride) * channels)
+
+
 class PaddedMaps:
     """Zeros, or these ``maps``, of the (frames, height, width, channels) that windows of this ``size`` read.
 
@@ -47,18 +54,17 @@ class PaddedMaps:
             self.inside[:] = maps
         self._first = before * (self._pitch + channels)
 
-    def _row_starts(self, stride: int) -> Indices:
-        frames, height = self.inside.shape[:2]
-        return np.add.outer(np.arange(frames) * self.frames.shape[1], np.arange(0, height, stride) * self._pitch)
+    def _in_every_frame(self, places: Indices) -> Indices:
+        frames, length = self.frames.shape
+        return places[None] if frames == 1 else np.add.outer(np.arange(frames) * length, places)
 
     def rows(self) -> Indices:
         """Where each row of ``inside`` starts."""
-        return self._row_starts(1).ravel() + self._first
+        return self._in_every_frame(np.arange(self.inside.shape[1]) * self._pitch + self._first).ravel()
 
     def corners(self, stride: int) -> Indices:
         """(frames, rows, columns): where each window starts."""
-        width, channels = self.inside.shape[2:]
-        return np.add.outer(self._row_starts(stride), np.arange(0, width, stride) * channels)
+        return self._in_every_frame(_corners(self.inside.shape[1:], self._pitch, stride))
 
     def offsets(self, terms: Indices) -> Indices:
         rows, places = np.divmod(np.maximum(terms, 0), self._row)

@@ -1,22 +1,22 @@
-"""From floats to codes: ``codes.encode``, and ``codes.requantise`` by a table."""
+"""From floats to codes: the twins of ``codes.encode`` and ``codes.requantise``."""
 
-from functools import cache, lru_cache
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..activations import attenuations
-from ..codes import ACCUMULATOR_BITS, LOWEST_LEVEL, MANTISSA_BITS, MAX_CODE, STEPS, Codes, requantise
+from ..codes import LOG_TABLE, LOWEST_LEVEL, MANTISSA_BITS, MAX_CODE, SILENCE, STEPS, TABLE_ENTRIES, Codes
+from . import simd
 from .jit import compiled
 from .padding import widened
+from .simd import TABLE_LENGTH, VECTOR_BYTES
+from .staging import Code, Memory, Value, generated
 
 FLOAT_MANTISSA_BITS, _FLOAT_EXPONENT_BIAS = 23, 127  # of a float32
 # The mantissas from which a float rounds to the next code.
 HALF_STEPS = tuple(np.ceil((2 ** ((np.arange(STEPS) + 0.5) / STEPS) - 1) * 2**FLOAT_MANTISSA_BITS).astype(np.int32))
-
-LONG_ROW = 256  # numbers, enough for the compiler's vector loops to pay
-KEY_GAIN = 4  # on a sum, which keeps every octave's key apart from zero's
-_KEYS = 64 << MANTISSA_BITS  # of a sum: 2 signs, 32 octaves and its mantissa
+_HALF_FLOAT, _TOP_BYTE = 16, 24  # bits
 
 
 @compiled()
@@ -37,50 +37,39 @@ def encode(values: NDArray[np.float32], unit_level: int = 0) -> Codes:
     return codes
 
 
-@compiled()
-def _to_keys(bits: NDArray[np.uint32], starts: NDArray[np.uint32]) -> None:
-    """A float's sign, octave and mantissa, which is all that its code depends on. ``starts`` repeats along them."""
-    for first in range(0, len(bits), len(starts)):
-        row = bits[first : first + len(starts)]
-        for at in range(len(row)):
-            magnitude = np.uint32(row[at] >> FLOAT_MANTISSA_BITS - MANTISSA_BITS) & np.uint32(_KEYS // 2 - 1)
-            row[at] = starts[at] + magnitude + np.uint32(row[at] >> 31) * np.uint32(_KEYS // 2)
+def _requantised(activation: str, sums: Value, shift: Value, knee: Value) -> Value:
+    """In bytes, with the octave and the mantissa read off each sum's float."""
+    top = (sums.view(np.int32) >> _HALF_FLOAT).astype(np.int16)
+    exponent, mantissa, sign = (
+        (top >> place - _HALF_FLOAT).astype(np.int8)
+        for place in (FLOAT_MANTISSA_BITS, FLOAT_MANTISSA_BITS - MANTISSA_BITS, _TOP_BYTE)
+    )
+    fraction = simd.look_up(np.resize(LOG_TABLE, TABLE_LENGTH).tolist(), mantissa)
+    level, negative = (exponent - _FLOAT_EXPONENT_BIAS) * STEPS + (fraction >> 1), sign.compare("<", 0)
+    entry = (level - knee).max(0).min(TABLE_ENTRIES - 1)
+    taken = simd.look_up(attenuations(activation).ravel().tolist(), (entry + TABLE_ENTRIES).where(negative, entry))
+    level += ((fraction & 1) + 1 - taken >> 1) - shift
+    fires = exponent.compare("!=", 0) & taken.compare("!=", SILENCE) & level.compare(">=", LOWEST_LEVEL)
+    magnitude = level.max(1).min(MAX_CODE).where(fires, 0)
+    return (magnitude * -1).where(negative, magnitude)
 
 
-@compiled()
-def _look_up(table: Codes, keys: NDArray[np.uint32], out: Codes) -> None:
-    for at in range(len(keys)):
-        out[at] = table[keys[at]]
-
-
-@cache
-def _keyed_sums() -> NDArray[np.int64]:
-    """A sum for each key."""
-    mantissas = np.arange(2**MANTISSA_BITS, 2 ** (MANTISSA_BITS + 1))
-    magnitudes = (mantissas << np.arange(ACCUMULATOR_BITS)[:, None] >> MANTISSA_BITS).ravel()
-    totals, sums = np.concatenate([magnitudes, -magnitudes]), np.zeros(_KEYS, np.int64)
-    keys = (KEY_GAIN * totals).astype(np.float32).view(np.uint32)
-    _to_keys(keys, np.zeros(1, np.uint32))
-    sums[keys] = totals
-    return sums
-
-
-@lru_cache(2**12)
-def _code_row(activation: str, shift: int, knee: int) -> Codes:
-    """``requantise`` for every key."""
-    return requantise(_keyed_sums(), shift, attenuations(activation), knee)
+@generated
+def _requantise(activation: str, code: Code, sums: Memory, shift: Memory, knee: Memory, out: Memory) -> None:
+    for start, stop in code.tiles(sums.shape[0] * sums.shape[1], shift.shape[0]):
+        for at in code.range(start, stop, VECTOR_BYTES):
+            settings = ((each + (at - start)).load(VECTOR_BYTES) for each in (shift, knee))
+            (out + at).store(_requantised(activation, (sums + at).load(VECTOR_BYTES), *settings))
 
 
 class Requantiser:
-    """For rows of ``width`` sums, the first of which are the filters'. Those of one shift and knee share a table."""
+    """``codes.requantise`` of rows of ``width`` biased sums, the first of which are the filters'."""
 
     def __init__(self, activation: str, shift: NDArray, knee: NDArray, width: int) -> None:
-        settings, rows = np.unique(np.stack([shift, knee], axis=1), axis=0, return_inverse=True)
-        self._table = np.concatenate([_code_row(activation, *each) for each in settings.tolist()])
-        self._starts = np.tile(widened(rows.ravel() * _KEYS, width, np.uint32), max(LONG_ROW // width, 1))
+        repeats = math.lcm(width, VECTOR_BYTES) // width
+        self._kernel = _requantise(activation)
+        self._settings = [np.tile(widened(each, width, np.int8), repeats) for each in (shift, knee)]
 
     def write(self, sums: NDArray[np.float32], out: Codes) -> None:
-        """``sums`` are biased and times ``KEY_GAIN``, and are overwritten. Both are contiguous."""
-        keys = sums.reshape(-1).view(np.uint32)
-        _to_keys(keys, self._starts)
-        _look_up(self._table, keys, out.reshape(-1))
+        """Both are contiguous, and need room for an overhang."""
+        self._kernel(sums, *self._settings, out.reshape(-1))

@@ -14,6 +14,7 @@ from .staging import Value
 
 TABLE_LENGTH = 64
 OVERHANG = 64  # numbers: the most that a kernel takes at once
+LONG_ROW = 256  # numbers, enough for the compiler's own vector loops to pay
 _CACHE_LINE = 64
 _SHUFFLE_BYTES = 16  # that x86's plain byte shuffle chooses among
 
@@ -31,11 +32,17 @@ MASKS = VECTOR_BYTES == 64  # an operation can skip lanes at no cost
 QUICK_LOOK_UP = _ARM or "+avx512vbmi" in _FEATURES  # one instruction
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """An array in which no vector straddles two cache lines, with room for ``OVERHANG`` more after its end."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.zeros(size + _CACHE_LINE + OVERHANG * np.dtype(dtype).itemsize, np.uint8)
-    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
+    itemsize = np.dtype(dtype).itemsize
+    room = np.empty((math.prod(shape) + OVERHANG) * itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % _CACHE_LINE)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    zeros = aligned_empty(shape, dtype)
+    zeros.fill(0)
+    return zeros
 
 
 def look_up(table: list[int], indices: Value) -> Value:

@@ -174,7 +174,7 @@ class Code:
         with cgutils.for_range_slice(self.builder, *limits) as (index, _):
             yield Value(self.builder, index)
 
-    def tiles(self, count: Value, length: int) -> Iterator[tuple[Value, Value]]:
+    def tiles(self, count: Value, length: Value | int) -> Iterator[tuple[Value, Value]]:
         """The start and stop of each run of ``length``."""
         for start in self.range(0, count, length):
             yield start, (start + length).min(count)

@@ -4,16 +4,18 @@ import pytest
 from ref_model import codes
 from ref_model.activations import ACTIVATIONS, attenuations
 from ref_model.codes import SHIFT_RANGE
-from ref_model.fast.rounding import KEY_GAIN, Requantiser, encode
+from ref_model.fast.rounding import Requantiser, encode
+from ref_model.fast.simd import aligned_empty
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_sums_of_every_size_get_their_code(activation):
-    shift, knee = np.array([SHIFT_RANGE[0], -3, 0, 17, 17, 50, SHIFT_RANGE[-1]]), np.array([0, -9, 3, 20, 8, 41, 60])
+    shift, knee = np.array([SHIFT_RANGE[0], -3, 0, 17, 17, 50, SHIFT_RANGE[-1]]), np.array([95, -9, 3, 20, -32, 41, 60])
     magnitudes = np.concatenate([np.arange(5000), np.geomspace(5000, 2**23 - 1, 5000).astype(int)])
     sums = np.concatenate([magnitudes, -magnitudes])[:, None].repeat(len(shift), axis=1)
-    found = np.empty(sums.shape, np.int8)
-    Requantiser(activation, shift, knee, len(shift)).write((KEY_GAIN * sums).astype(np.float32), found)
+    floats, found = aligned_empty(sums.shape, np.float32), aligned_empty(sums.shape, np.int8)
+    floats[:] = sums
+    Requantiser(activation, shift, knee, len(shift)).write(floats, found)
     np.testing.assert_array_equal(found, codes.requantise(sums, shift, attenuations(activation), knee))
 
 
