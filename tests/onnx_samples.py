@@ -32,7 +32,7 @@ class Builder:
         inputs = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         names = [f"{kind}{len(self.nodes)}_{number}" for number in range(outputs)]
         self.nodes.append(helper.make_node(kind, inputs, names, f"/{kind}{len(self.nodes)}", **attributes))
-        self.channels |= dict.fromkeys(names, channels or self.channels.get(inputs[0]))
+        self.channels |= dict.fromkeys(names, channels or self.channels.get(next(iter(inputs), None)))
         return names[0] if outputs == 1 else names
 
     def normal(self, *shape):

@@ -16,7 +16,7 @@ from ..model_file import check_model
 from ..shapes import class_count
 from ..support.errors import UserError
 from .layers import to_network
-from .metadata import check_is_plain_export, class_names
+from .metadata import class_names
 from .reading import read_onnx
 from .scales import find_scales
 from .translation import Translation
@@ -24,7 +24,6 @@ from .translation import Translation
 
 def _load(path: Path, given_names: Sequence[str]) -> Model:
     file = read_onnx(path)
-    check_is_plain_export(file)
     with np.errstate(all="ignore"):  # weights that are not finite are refused at the end, by layer
         network = to_network(find_scales(Translation(file)), file.width, file.height)
     classes = class_count(network.graph)

@@ -2,12 +2,11 @@
 
 import ast
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..formats.names import MAX_NAMES_BYTES
 from ..support.errors import UserError
-from .source import OnnxFile
 
 DEFAULT_SIDE = 640  # Ultralytics', for a file of dynamic size that does not give its own
 GIVE_A_DETECTOR = "bmyolo finds upright boxes only, so give a YOLO model of the detect task"
@@ -57,11 +56,12 @@ def check_task(metadata: Mapping[str, str]) -> None:
         raise UserError(f"this is {head}, whose head is not implemented; give a YOLO model of the detect task")
 
 
-def check_is_plain_export(file: OnnxFile) -> None:
-    for op in file.ops:
-        if op.kind.startswith(_QUANTISED):
+def check_operators(kinds: Iterable[str]) -> None:
+    for kind in kinds:
+        if kind.startswith(_QUANTISED):
             raise UserError(
-                f"this is a quantised graph ({op}); export it in float32 or float16, as bmyolo does its own rounding"
+                f"this is a quantised graph, with {kind[:40]}; export it in float32 or float16, as conversion does its "
+                "own rounding"
             )
-        if op.kind.startswith(_SUPPRESSING):
-            raise UserError(f"it has suppression built in ({op}); export it without nms=True, as bmyolo does its own")
+        if kind.startswith(_SUPPRESSING):
+            raise UserError("it has suppression built in; export it without nms=True, as bmyolo does its own")

@@ -14,7 +14,7 @@ from onnx import AttributeProto, TensorProto
 from ..backbone import COLOURS
 from ..shapes import size_fault
 from ..support.errors import UserError
-from .metadata import check_task, export_size
+from .metadata import check_operators, check_task, export_size
 from .source import EXPORT_AGAIN, OnnxFile, Op, refusing_malformed
 
 MAX_ONNX_BYTES = 1_100_000_000  # with its external data
@@ -176,6 +176,7 @@ def read_onnx(path: Path) -> OnnxFile:
     model = _parse(path)
     metadata = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
     check_task(metadata)
+    check_operators(_text(node.op_type) for node in model.graph.node)
     opset = max((entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=0)
     if opset < MIN_OPSET:
         raise UserError(f"its opset is {opset}; copy it again, or export it with opset {MIN_OPSET} or later")

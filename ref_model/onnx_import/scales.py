@@ -124,11 +124,9 @@ def _are_best(rows: NDArray, corners: Floats, scores: Floats) -> bool:
     rows = rows[:_MAX_ROWS_CHECKED]
     box, label = np.divmod(np.argsort(-scores, axis=None)[: 2 * len(rows)], scores.shape[1])
     best = np.column_stack([corners[box], scores[box, label], label])
-    if len(best) < len(rows) or not np.allclose(
-        rows[:, BOX_SIDES], best[: len(rows), BOX_SIDES], atol=_SCORE_TOLERANCE
-    ):
-        return False
-    return bool(_agree(rows[:, None], best).any(axis=1).all())
+    theirs, ours = rows[:, BOX_SIDES], best[: len(rows), BOX_SIDES]
+    has_best_scores = len(theirs) == len(ours) and np.allclose(theirs, ours, atol=_SCORE_TOLERANCE)
+    return has_best_scores and bool(_agree(rows[:, None], best).any(axis=1).all())
 
 
 def find_scales(translation: Translation) -> list[Layer]:
