@@ -14,11 +14,12 @@ from ..backbone import Backbone, Frame, Maps
 from ..codes import SHIFT_RANGE, Codes
 from ..graph import Floats
 from ..layers import AddLayer, BMLayer, Layer, PoolLayer, padding
-from .convolution import CODES_BY_INDEX, Convolution, for_frames
+from ..support.integers import ceil_div
+from .convolution import CODES_BY_INDEX, Convolution, FrameConvolution
 from .jit import compiled
 from .padding import widened
 from .rounding import FLOAT_MANTISSA_BITS, Requantiser, encode  # noqa: F401
-from .simd import TABLE_LENGTH, aligned_empty
+from .simd import LANES, TABLE_LENGTH, aligned_empty
 
 Result = TypeVar("Result")
 
@@ -36,7 +37,7 @@ def _once_a_layer(function: Callable[[Any], Result]) -> Callable[[Any], Result]:
     return remembered
 
 
-_convolution, _for_frames = _once_a_layer(Convolution), _once_a_layer(for_frames)
+_convolution, _frame_convolution = _once_a_layer(Convolution), _once_a_layer(FrameConvolution)
 
 
 @_once_a_layer
@@ -50,7 +51,7 @@ def _output_stage(layer: BMLayer) -> tuple[Floats, Requantiser]:
     shapes = {each.shape for each in (layer.bias, layer.shift, layer.knees)}
     if shapes != {(layer.filters,)} or not np.isin([layer.shift, layer.knees], SHIFT_RANGE).all():
         raise ValueError(f"the layer needs {layer.filters} biases, and as many shifts and knees in {SHIFT_RANGE}")
-    width = _convolution(layer).width
+    width = ceil_div(layer.filters, LANES) * LANES
     requantiser = Requantiser(layer.activation, layer.shift, layer.knees, width)
     return widened(layer.bias, width), requantiser
 
@@ -70,21 +71,9 @@ def window_sums(windows: Codes, layer: BMLayer) -> NDArray[np.int32]:
     return group_sums(windows[None], _for_windows(layer))[0]
 
 
-@compiled()
-def _take(table: NDArray, frame: Frame) -> NDArray:
-    """NumPy's own ``take`` would first widen every index."""
-    out = np.empty(frame.shape, table.dtype)
-    greys, found = frame.reshape(-1), out.reshape(-1)
-    for at in range(len(greys)):
-        found[at] = table[greys[at]]
-    return out
-
-
 def _convolve(inputs: NDArray, layer: BMLayer) -> Codes:
-    if fixed.is_frame(inputs):
-        layer, codes_of_greys = _for_frames(layer)
-        inputs = _take(codes_of_greys, np.require(inputs, requirements="CW")).view(np.int8)
-    convolution, (bias, requantiser) = _convolution(layer), _output_stage(layer)
+    convolution = (_frame_convolution if fixed.is_frame(inputs) else _convolution)(layer)
+    bias, requantiser = _output_stage(layer)
     codes = aligned_empty((*layer.shape(inputs.shape)[:2], convolution.width), np.int8)
     for pixels, sums in convolution.batches(inputs, bias):
         requantiser.write(sums, codes.reshape(-1, convolution.width)[pixels])
