@@ -27,33 +27,44 @@ _FILTER_MULTIPLE = 16  # whole vectors, and whole bytes of a mask
 _TILE_FILTERS, _BLOCK_PIXELS, _CHUNK_WEIGHTS = 64, 128, 2**15
 
 
-@compiled(fastmath=True, error_model="numpy")
+@compiled(fastmath=True)
+def _add_moments(errors: Floats, size: Floats, power: Floats) -> None:
+    for row in range(len(errors)):
+        for index in range(len(size)):
+            error = errors[row, index]
+            size[index] += abs(error)
+            power[index] += error * error
+
+
+@compiled(fastmath=True)
+def _thin(errors: Floats, steps: Floats, owed: Floats, sums: Floats) -> None:
+    """An error under its column's step is kept, as a whole step, only when those dropped add up to one."""
+    for row in range(len(errors)):
+        for index in range(len(steps)):
+            error, step = errors[row, index], steps[index]
+            total = owed[index] + min(abs(error), step)
+            kept = np.float32(total >= step)
+            thinned = kept * np.copysign(max(abs(error), step), error)
+            errors[row, index], owed[index] = thinned, total - kept * step
+            sums[index] += thinned
+
+
 def sparsify(errors: Floats, noise: float) -> Floats:
     """Zero most of the small (rows, filters) errors, and raise the rest so that each filter's total size is kept.
 
     That adds at most ``noise`` times the errors' own power. Returns each filter's new sum.
     """
+    if not errors.flags.c_contiguous:
+        raise ValueError("the errors are changed in place, so they must be contiguous")
     rows, filters = errors.shape
-    fold = max(LONG_ROW // filters, 1)  # rows taken as one, for the vectors' sake
-    while rows % fold:
-        fold -= 1
+    # Rows taken as one, for the vectors' sake.
+    fold = next(each for each in range(max(LONG_ROW // filters, 1), 0, -1) if rows % each == 0)
     errors = errors.reshape(rows // fold, -1)
-    size, power = np.zeros_like(errors[0]), np.zeros_like(errors[0])
-    for row in range(len(errors)):
-        for index in range(len(size)):
-            size[index] += abs(errors[row, index])
-            power[index] += errors[row, index] * errors[row, index]
-    least = noise * power.reshape(fold, -1).sum(0) / np.maximum(size.reshape(fold, -1).sum(0), 1e-30)
-    steps, sums = least[np.arange(len(size)) % filters].astype(np.float32), np.zeros_like(size)
-    owed = steps / np.float32(2)
-    for row in range(len(errors)):
-        for index in range(len(size)):
-            error, step = errors[row, index], steps[index]
-            total = owed[index] + min(abs(error), step)
-            owed[index] = total - step if total >= step else total
-            errors[row, index] = np.copysign(max(abs(error), step), error) if total >= step else np.float32(0)
-            sums[index] += errors[row, index]
-    return sums.reshape(fold, -1).sum(0)
+    size, power, sums = np.zeros((3, fold, filters), np.float32)
+    _add_moments(errors, size.ravel(), power.ravel())
+    steps = np.tile(np.float32(noise) * power.sum(axis=0) / np.maximum(size.sum(axis=0), np.float32(1e-30)), fold)
+    _thin(errors, steps, steps / 2, sums.ravel())
+    return sums.sum(axis=0)
 
 
 @cache
