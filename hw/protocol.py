@@ -4,37 +4,39 @@ A packet is a one-word header, up to ``MAX_WORDS`` words, and the CRC-32 of both
 """
 
 import json
-import zlib
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
 
-import numpy as np
-
-from boards.ddr3 import ADDRESS_BITS, DATA_LINES, WORD_BITS, WORD_BYTES, MemorySetup
+from boards.ddr3 import ADDRESS_BITS, DATA_LINES, WORD_BYTES, MemorySetup
+from ref_model.frame_coding import COARSE, FINE, PLAIN
 from ref_model.support.errors import UserError
 from ref_model.support.integers import ceil_div
 
 from .config import EngineConfig
 
-VERSION = 1
-PROGRAM_FORMAT = 1  # goes up when the compiler's output stops suiting earlier bitstreams
+VERSION = 2
+PROGRAM_FORMAT = 2  # goes up when the compiler's output stops suiting earlier bitstreams
 UDP_PORT = 4660
 BAUD = 3_000_000
 
 CRC_BYTES = 4
 MAX_WORDS = 90  # the most that fit in one Ethernet frame
-MAX_PACKET = (1 + MAX_WORDS) * WORD_BYTES + CRC_BYTES
+EMPTY_PACKET = WORD_BYTES + CRC_BYTES
+MAX_PACKET = EMPTY_PACKET + MAX_WORDS * WORD_BYTES
 MAX_COUNT = 2**16 - 1
-QUEUE_BYTES = 16384  # the board's room for requests
-WINDOW = QUEUE_BYTES // MAX_PACKET  # unanswered requests that a client may have
+MAX_DECODED_WORDS = 511  # that one packet of a coded frame may fill
+CODES_PACKED, PACKED_BYTES = 4, 3  # READ_CODES sends four codes in three bytes, and so four words in three
+MAX_CODE_WORDS = MAX_WORDS // PACKED_BYTES * CODES_PACKED
+QUEUE_BYTES, QUEUE_PACKETS = 16384, 32  # the board's room for requests
 
 TICKS_PER_SECOND = 8
 CLAIM_SECONDS = 3  # of silence, after which another client may take the board
 
 SLIP_END, SLIP_ESCAPE = 0xC0, 0xDB  # RFC 1055 frames the packets on a serial line
 SLIP_ESCAPED = {SLIP_ESCAPE: 0xDD, SLIP_END: 0xDC}
+
+CHECKSUM_POLYNOMIAL = 0x87  # x**128 + x**7 + x**2 + x + 1, which is primitive
 
 
 class Command(IntEnum):
@@ -48,12 +50,16 @@ class Command(IntEnum):
     FILL = 7
     VERIFY = 8
     CONTROL = 9
-    RUN = 10
+    RUN = 10  # if the engine is running, this run follows at once
     WRITE_BYTES = 11  # one word, of which only the bytes whose bits are set in ``amount``
+    WRITE_FINE = 12  # a run of a coded frame, which fills ``amount`` words with RGB
+    WRITE_COARSE = 13
+    READ_CODES = 14  # the low six bits of each byte, from a multiple of four words
 
 
 # They change nothing, so a repeat is carried out again. A repeat of any other is only acknowledged.
-QUERIES = (Command.IDENTIFY, Command.STATUS, Command.READ, Command.CHECKSUM, Command.VERIFY)
+QUERIES = (Command.IDENTIFY, Command.STATUS, Command.READ, Command.READ_CODES, Command.CHECKSUM, Command.VERIFY)
+FRAME_WRITES = {PLAIN: Command.WRITE, FINE: Command.WRITE_FINE, COARSE: Command.WRITE_COARSE}
 SEEDED = (Command.CHECKSUM, Command.FILL, Command.VERIFY)  # they carry one word, and cover ``amount``
 
 
@@ -64,7 +70,7 @@ class Outcome(IntEnum):
     EARLY = 0x81  # an earlier request is missing
     BUSY = 0x82  # another client holds the board
     UNCLAIMED = 0x83
-    NOT_READY = 0x84  # the engine is running, or the memory has not been started
+    NOT_READY = 0x84  # a run is already waiting, or the memory has not been started
     BAD_REQUEST = 0x85
     BAD_VERSION = 0x86
 
@@ -79,81 +85,38 @@ class Header(NamedTuple):
     sequence: int
     address: int  # of a word, or a register's number
     words: int  # after the header
+    skip: int = 0  # words of memory that are passed over after each one
+    quiet: int = 0  # send no reply, unless it has a payload or is a refusal
 
 
 class Status(NamedTuple):
-    busy: int
+    busy: int  # a run is under way, or waiting
     memory_ready: int
+    runs: int  # that have ended, modulo its range
     strobes: int  # by lane
     bad_lines: int  # the data lines that differed in the last VERIFY
-    cycles: int  # of the run in progress, or of the last
+    even_cycles: int  # of the latest run with an even number, so far. Runs are numbered from 0
+    odd_cycles: int
     dropped: int  # damaged packets, and those that found no room
-    has_write_bytes: int  # 0 from a bitstream that was built before WRITE_BYTES existed
+
+    def cycles(self, run: int) -> int:
+        return self.odd_cycles if run % 2 else self.even_cycles
 
 
-HEADER_BITS = dict(zip(Header._fields, (8, 8, 16, 32, 32, ADDRESS_BITS, 8), strict=True))
-STATUS_BITS = dict(zip(Status._fields, (1, 7, 8, DATA_LINES, 32, 16, 8), strict=True))
-
-
-def _split(word: bytes, bits: Mapping[str, int]) -> list[int]:
-    value, fields = int.from_bytes(word, "little"), []
-    for width in bits.values():
-        fields.append(value & ((1 << width) - 1))
-        value >>= width
-    return fields
-
-
-def encode(header: Header, payload: bytes | memoryview = b"") -> bytes:
-    value = 0
-    for field, width in zip(reversed(header), reversed(HEADER_BITS.values()), strict=True):
-        if field >> width:
-            raise ValueError(f"{field} does not fit a {width}-bit field of {header}")
-        value = value << width | field
-    body = value.to_bytes(WORD_BYTES, "little") + payload
-    return body + zlib.crc32(body).to_bytes(CRC_BYTES, "little")
-
-
-def decode(packet: bytes) -> tuple[Header, bytes] | None:
-    """The header and the payload, or None for anything that is not a whole, undamaged packet."""
-    body, crc = packet[:-CRC_BYTES], packet[-CRC_BYTES:]
-    if not WORD_BYTES + CRC_BYTES <= len(packet) <= MAX_PACKET or zlib.crc32(body) != int.from_bytes(crc, "little"):
-        return None
-    header = Header(*_split(body[:WORD_BYTES], HEADER_BITS))
-    return (header, body[WORD_BYTES:]) if len(body) == (1 + header.words) * WORD_BYTES else None
-
-
-def decode_status(payload: bytes) -> Status:
-    return Status(*_split(payload, STATUS_BITS))
-
-
-def slip_encode(packet: bytes) -> bytes:
-    """The first END closes whatever noise came before."""
-    for plain, escaped in SLIP_ESCAPED.items():
-        packet = packet.replace(bytes([plain]), bytes([SLIP_ESCAPE, escaped]))
-    return bytes([SLIP_END]) + packet + bytes([SLIP_END])
-
-
-def slip_decode(frame: bytes) -> bytes:
-    """``frame`` is what lay between two ENDs."""
-    for plain, escaped in reversed(SLIP_ESCAPED.items()):
-        frame = frame.replace(bytes([SLIP_ESCAPE, escaped]), bytes([plain]))
-    return frame
-
-
-CHECKSUM_POLYNOMIAL = 0x87  # x**128 + x**7 + x**2 + x + 1, which is primitive
-
-
-def checksum(data: bytes | memoryview) -> bytes:
-    """From zero, for each word in turn: multiply by x over GF(2), modulo the polynomial, and add the word."""
-    words = np.frombuffer(data, np.uint8).reshape(-1, WORD_BYTES)[::-1]
-    total = 0
-    for power in range(WORD_BITS):  # words that lie 128 apart join end to end
-        total ^= int.from_bytes(words[power::WORD_BITS].tobytes(), "little") << power
-    while high := total >> WORD_BITS:
-        total &= (1 << WORD_BITS) - 1
-        for power in range(CHECKSUM_POLYNOMIAL.bit_length()):
-            total ^= high << power if CHECKSUM_POLYNOMIAL >> power & 1 else 0
-    return total.to_bytes(WORD_BYTES, "little")
+# In the order of the wire. ``version``, ``code`` and ``words`` lie where every version has them, so that a board of any
+# version can say that it is the wrong one.
+HEADER_BITS = {
+    "version": 8,
+    "code": 8,
+    "amount": 16,
+    "client": 24,
+    "sequence": 24,
+    "skip": 15,
+    "quiet": 1,
+    "address": ADDRESS_BITS,
+    "words": 8,
+}
+STATUS_BITS = dict(zip(Status._fields, (1, 1, 6, 8, DATA_LINES, 32, 32, 16), strict=True))
 
 
 @dataclass(frozen=True)

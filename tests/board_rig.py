@@ -3,6 +3,7 @@
 import random
 from collections import Counter, deque
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ from hw.config import SMALLEST
 from hw.driver.pipeline import Pipeline
 from hw.driver.session import Session
 from ref_model.fixed import run_backbone
+from ref_model.frame_coding import FINE
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 from sim.board.simulator import Simulator
 from sim.board.timed_link import SimulatedLink
 
 SIDE = 32
-TINY = seeded_backbone([LayerShape(4, group=1, size=1, stride=2, pool=2), LayerShape(4, size=1), LayerShape(4, pool=2)])
+_TINY_LAYERS = [LayerShape(4, group=1, size=1, stride=2, pool=2), LayerShape(4, size=1), LayerShape(4, pool=2)]
+TINY = replace(seeded_backbone(_TINY_LAYERS), frame_coding=FINE)
 
 
 @pytest.fixture

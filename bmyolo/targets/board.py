@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 from hw.driver.channel import PATIENCE, ConnectionLostError, Link
@@ -28,7 +29,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Request:
-    frame: Frame
+    coded: bytes
+    score: float
     future: Future[FrameResult] = field(default_factory=Future)
     sent_again: bool = False
 
@@ -70,13 +72,12 @@ class BoardTarget:
             self._arrivals.put(None)
         self._thread.join()
 
-    def run(self, frames: Iterable[Frame], live: bool = False) -> Iterator[FrameResult]:
+    def run(self, frames: Iterable[Frame], live: bool = False, score: float = 0) -> Iterator[FrameResult]:
         full = DEPTH + 1  # the caller works on one while the pipeline is full
-        return read_ahead(frames, self._submit, live_depth(1) if live else full)
+        return read_ahead(frames, partial(self._submit, score=score), live_depth(1) if live else full)
 
-    def _submit(self, frame: Frame) -> Future[FrameResult]:
-        self._pipeline.check(frame)
-        request = _Request(frame.copy())  # a camera may reuse its buffer
+    def _submit(self, frame: Frame, score: float) -> Future[FrameResult]:
+        request = _Request(self._pipeline.encode(frame), score)
         with self._closing:
             if self._closed.is_set():
                 raise self._closed_error()
@@ -114,7 +115,7 @@ class BoardTarget:
                     raise
         log.warning("%s: lost the board, and connected to it again", one_line(self._session.name))
         for request in self._in_flight:
-            self._pipeline.submit(request.frame)
+            self._pipeline.submit(request.coded, request.score)
 
     def _tend(self) -> None:
         try:
@@ -129,7 +130,8 @@ class BoardTarget:
             self._disconnect()
 
     def _step(self) -> None:
-        if self._in_flight and self._arrivals.empty():
+        idle = self._pipeline.idle_seconds() if self._connection else 0
+        if self._in_flight and self._arrivals.empty() and not idle:
             if self._connection is None:
                 self._reconnect()
             elif job := self._pipeline.step():
@@ -137,9 +139,9 @@ class BoardTarget:
                 self._in_flight.popleft().future.set_result(result)
             return
         try:
-            request = self._arrivals.get(timeout=_KEEP_ALIVE_SECONDS)
+            request = self._arrivals.get(timeout=idle or _KEEP_ALIVE_SECONDS)
         except queue.Empty:
-            if self._connection:
+            if self._connection and not idle:
                 self._session.status()  # keeps the claim
             return
         if request is None:
@@ -147,7 +149,7 @@ class BoardTarget:
             return
         self._in_flight.append(request)
         if self._connection:
-            self._pipeline.submit(request.frame)
+            self._pipeline.submit(request.coded, request.score)
 
     def _recover(self, error: Exception) -> None:
         """The board's state is unknown now. A frame gets one more try, in case it is what restarts the board."""

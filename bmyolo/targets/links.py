@@ -1,5 +1,6 @@
 """UDP and serial links to a board, by URL."""
 
+import selectors
 import socket
 import time
 from collections import deque
@@ -11,7 +12,9 @@ import serial
 
 from hw.config import engine_for
 from hw.driver.channel import PATIENCE, ConnectionLostError, Link
-from hw.protocol import BAUD, MAX_PACKET, SLIP_END, UDP_PORT, slip_decode, slip_encode
+from hw.packets import slip_decode, slip_encode
+from hw.protocol import BAUD, MAX_PACKET, SLIP_END, UDP_PORT
+from hw.transfers import ANSWER_EVERY
 from ref_model.backbone import Backbone
 from ref_model.support.errors import UserError
 
@@ -37,6 +40,9 @@ class UdpLink:
         if not host or not port or parts.path.strip("/") or parts.query or parts.username:
             raise UserError(f"{url}: not a board's address; use udp://HOST or udp://HOST:PORT, with a port in 1..65535")
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)  # with a timeout, Python would make two system calls of every send
+        self._readable = selectors.DefaultSelector()
+        self._readable.register(self._socket, selectors.EVENT_READ)
         try:
             self._socket.connect((host, port))
         except (OSError, UnicodeError) as error:
@@ -45,27 +51,27 @@ class UdpLink:
                 f"{url}: cannot reach it ({error}); give the IPv4 address that the build had as --ip"
             ) from error
 
-    @contextmanager
-    def _losing_packets(self) -> Iterator[None]:
-        """A cable that is out may come back in time."""
-        try:
-            yield
-        except ConnectionError as error:
+    def _check(self, error: OSError) -> None:
+        """Most errors only lose a packet: a cable that is out may come back in time."""
+        if isinstance(error, ConnectionError):
             raise ConnectionLostError(f"{self.name}: nothing listens there; check the address and the port") from error
-        except OSError:
-            pass
 
     def send(self, packet: bytes) -> None:
-        with self._losing_packets():
+        try:
             self._socket.send(packet)
+        except OSError as error:
+            self._check(error)
 
     def receive(self, timeout: float) -> bytes | None:
-        self._socket.settimeout(timeout)
-        with self._losing_packets():
-            return self._socket.recv(MAX_PACKET + 1)
+        try:
+            if self._readable.select(timeout):
+                return self._socket.recv(MAX_PACKET + 1)
+        except OSError as error:
+            self._check(error)
         return None
 
     def close(self) -> None:
+        self._readable.close()
         self._socket.close()
 
 
@@ -93,8 +99,8 @@ class SerialLink:
             ) from error
         with suppress(AttributeError, ValueError, NotImplementedError):  # Linux's USB adapters only
             self._port.set_low_latency_mode(True)
-        # A full packet each way, and the 16 ms for which an FTDI chip may sit on a short one.
-        self.shortest_timeout = 2 * MAX_PACKET * 10 / int(baud) + 0.03
+        # The full packets that share a reply, that reply, and the 16 ms for which an FTDI chip may sit on a short one.
+        self.shortest_timeout = (ANSWER_EVERY + 1) * MAX_PACKET * 10 / int(baud) + 0.03
         self._frames: deque[bytes] = deque()
         self._partial = b""
 

@@ -17,7 +17,7 @@ class Reference:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
 
-    def run(self, frames: Iterable[Frame], live: bool = False) -> Iterator[FrameResult]:
+    def run(self, frames: Iterable[Frame], live: bool = False, score: float = 0) -> Iterator[FrameResult]:
         from ref_model.fast.kernel import run_backbone
 
         for frame in frames:

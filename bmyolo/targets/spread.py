@@ -14,10 +14,11 @@ from .read_ahead import live_depth, read_ahead
 
 
 class Target(Protocol):
-    def run(self, frames: Iterable[Frame], live: bool = False) -> Iterator[FrameResult]:
+    def run(self, frames: Iterable[Frame], live: bool = False, score: float = 0) -> Iterator[FrameResult]:
         """One result for each frame, in order. No result waits for a later frame.
 
         With ``live`` it reads at most ``live_depth`` frames ahead, which gives up some speed for a short delay.
+        Cells of gated maps that cannot reach ``score`` may come back as zeros.
         """
 
 
@@ -55,10 +56,10 @@ class _Dispatcher:
             taken.append(offer[1])
             yield offer[0]
 
-    def work(self, target: Target, live: bool) -> None:
+    def work(self, target: Target, live: bool, score: float) -> None:
         taken: deque[Future[FrameResult]] = deque()
         try:
-            for result in target.run(self._take(taken), live):
+            for result in target.run(self._take(taken), live, score):
                 taken.popleft().set_result(result)
         except BaseException as error:
             if not taken:  # an error reaches the caller only in the place of a frame's result
@@ -75,9 +76,11 @@ class Spread:
     def __init__(self, targets: Sequence[Target]) -> None:
         self.targets = targets
 
-    def run(self, frames: Iterable[Frame], live: bool = False) -> Iterator[FrameResult]:
+    def run(self, frames: Iterable[Frame], live: bool = False, score: float = 0) -> Iterator[FrameResult]:
         dispatcher = _Dispatcher()
-        threads = [threading.Thread(target=dispatcher.work, args=[each, live], daemon=True) for each in self.targets]
+        threads = [
+            threading.Thread(target=dispatcher.work, args=[each, live, score], daemon=True) for each in self.targets
+        ]
         for thread in threads:
             thread.start()
         depth = live_depth(len(threads)) if live else self.FRAMES_AHEAD * len(threads)

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
-from boards.ddr3 import WORD_BYTES
 from ref_model.support.errors import UserError
 
-from ..protocol import QUERIES, VERSION, WINDOW, Command, Header, Outcome, decode, encode
+from ..packets import decode_reply, encode_request
+from ..protocol import EMPTY_PACKET, HEADER_BITS, QUERIES, QUEUE_PACKETS, VERSION, Command, Outcome
+from ..transfers import ANSWER_EVERY, WINDOW_BYTES
 
-SEQUENCES = 2**32
+SEQUENCES = 2 ** HEADER_BITS["sequence"]
+_UNNUMBERED = (Command.IDENTIFY, Command.CLAIM)  # they come before the numbering starts
 PATIENCE = 5.0  # seconds without progress
 _LONGEST_TIMEOUT = 1.0  # seconds before a request is sent again
 # After each answer the timeout shrinks by the first factor, but stays the second times the wait for that answer.
@@ -60,32 +62,53 @@ class Channel:
 
     A query whose reply is lost is carried out again, perhaps after later requests. So wait for a query's reply
     before posting anything that would change it.
+
+    A quiet request is answered by the reply to any later one, so one that is not quiet must follow it.
     """
 
     def __init__(self, link: Link, patience: float = PATIENCE) -> None:
         self.link, self.patience = link, patience
         self.sent = self.resent = 0
-        self._client = secrets.randbits(32)
+        self._client = secrets.randbits(HEADER_BITS["client"])
         self._sequence = 0
         self._pending: deque[Request] = deque()  # from the oldest unanswered request on
+        self._room, self._quiet_run = WINDOW_BYTES, 0
         self._timeout = link.shortest_timeout
         self._last_event = self._last_progress = link.now()
         self._rewound = False  # the window has been sent again since the last answer
 
-    def post(self, command: Command, address: int = 0, amount: int = 0, payload: bytes | memoryview = b"") -> Request:
-        """Send a request, as soon as the window has room."""
-        while len(self._pending) >= WINDOW:
+    @property
+    def idle(self) -> bool:
+        return not self._pending
+
+    def has_room(self, packet_bytes: int) -> bool:
+        """Whether the board's queue could hold such a request as well as all the unanswered ones."""
+        return packet_bytes <= self._room and len(self._pending) < QUEUE_PACKETS
+
+    def post(
+        self,
+        command: Command,
+        address: int = 0,
+        amount: int = 0,
+        payload: bytes | memoryview = b"",
+        skip: int = 0,
+        quiet: bool = False,
+    ) -> Request:
+        """Send a request, as soon as the window has room. ``quiet`` lets it go without a reply of its own."""
+        while not self.has_room(EMPTY_PACKET + len(payload)):
             self.pump()
-        if command in (Command.IDENTIFY, Command.CLAIM):  # they come before the numbering starts
+        if command in _UNNUMBERED:
             sequence = SEQUENCES - 1 - command
         else:
             sequence, self._sequence = self._sequence, (self._sequence + 1) % SEQUENCES
-        header = Header(VERSION, command, amount, self._client, sequence, address, len(payload) // WORD_BYTES)
-        request = Request(command, sequence, encode(header, payload), self.link.now())
+        self._quiet_run = (self._quiet_run + 1) % ANSWER_EVERY if quiet else 0
+        packet = encode_request(self._client, sequence, command, address, amount, payload, skip, self._quiet_run > 0)
+        request = Request(command, sequence, packet, self.link.now())
         if not self._pending:
             self._last_event = self._last_progress = request.posted_at
         self._pending.append(request)
-        self.link.send(request.packet)
+        self._room -= len(packet)
+        self.link.send(packet)
         self.sent += 1
         return request
 
@@ -102,17 +125,21 @@ class Channel:
         if self._pending:
             longest = min(longest, self._last_event + self._timeout - self.link.now())
         packet = self.link.receive(max(longest, 0))
-        if packet and (decoded := decode(packet)) and decoded[0].client == self._client:
-            self._handle_reply(*decoded)
+        if packet and (reply := decode_reply(self._client, packet)):
+            self._handle_reply(*reply, version=packet[0])
         now = self.link.now()
         if not self._pending:
             return
         if now - self._last_progress > self.patience:
-            self._pending.clear()
+            self._abandon()
             raise SilenceError(f"{self.link.name}: no answer for {self.patience:g} s; {self.link.advice}")
         if now >= self._last_event + self._timeout:
             self._timeout = min(2 * self._timeout, max(_LONGEST_TIMEOUT, self.link.shortest_timeout))
             self._resend(self._pending)
+
+    def _abandon(self) -> None:
+        self._pending.clear()
+        self._room = WINDOW_BYTES
 
     def _resend(self, requests: Iterable[Request]) -> None:
         for request in requests:
@@ -121,20 +148,20 @@ class Channel:
                 self.resent += 1
         self._last_event = self.link.now()
 
-    def _handle_reply(self, header: Header, payload: bytes) -> None:
-        position = (header.sequence - self._pending[0].sequence) % SEQUENCES if self._pending else WINDOW
+    def _handle_reply(self, code: int, sequence: int, payload: bytes, version: int) -> None:
+        position = (sequence - self._pending[0].sequence) % SEQUENCES if self._pending else 0
         if position >= len(self._pending) or (request := self._pending[position]).reply is not None:
             return
-        if header.code == Outcome.DONE:
+        if code == Outcome.DONE:
             self._mark_answered(position, payload)
-        elif header.code == Outcome.EARLY:
+        elif code == Outcome.EARLY:
             # All that was sent behind a lost request is refused in turn: go back once, not for each refusal.
             if not self._rewound and not request.executed:
                 self._rewound = True
                 self._resend(each for each in self._pending if not each.executed)
-        elif header.code >= min(Outcome):
-            self._pending.clear()
-            raise self._refusal(header, request.command)
+        elif code >= min(Outcome):
+            self._abandon()
+            raise self._refusal(code, version, request.command)
 
     def _mark_answered(self, position: int, payload: bytes) -> None:
         now = self.link.now()
@@ -151,19 +178,20 @@ class Channel:
                 self._resend([request])
             request.executed = True
         while self._pending and self._pending[0].reply is not None:
-            self._pending.popleft()
+            self._room += len(self._pending.popleft().packet)
 
-    def _refusal(self, header: Header, command: Command) -> UserError:
+    def _refusal(self, code: int, version: int, command: Command) -> UserError:
         name = self.link.name
-        if header.code == Outcome.BUSY:
+        if code == Outcome.BUSY:
             return BoardBusyError(f"{name}: the board is busy with another client; stop that one, or use another board")
-        if header.code == Outcome.UNCLAIMED:
+        if code == Outcome.UNCLAIMED:
             return ConnectionLostError(
                 f"{name}: the board was reset, or taken by another client, during the run; run it again"
             )
-        if header.code == Outcome.BAD_VERSION:
+        if code == Outcome.BAD_VERSION:
             return UserError(
-                f"{name}: the board speaks protocol version {header.version}, and this release {VERSION}; "
-                "build its bitstream again with python -m hw.build"
+                f"{name}: the board's bitstream is from {'an older' if version < VERSION else 'a newer'} release "
+                f"(protocol version {version}, and this release has {VERSION}); "
+                "build it again with python -m hw.build, and load it"
             )
-        return UserError(f"{name}: the board refused {command.name} (outcome {header.code:#x}); reset it and try again")
+        return UserError(f"{name}: the board refused {command.name} (outcome {code:#x}); reset it and try again")

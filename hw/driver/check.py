@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from boards.ddr3 import ADDRESS_BITS, WORD_BYTES
 from ref_model.fixed import run_backbone
+from ref_model.frame_coding import FINE
 from ref_model.seeded import SMALL, seeded_backbone, seeded_frame
 from ref_model.support.errors import UserError
 
@@ -20,7 +22,6 @@ from .session import Session
 _ROUND_TRIPS = 40
 _DROPPED_MODULUS = 2 ** STATUS_BITS["dropped"]
 _SIDE = 32  # of the test frame
-_REBUILD = "to test them, build the bitstream again with python -m hw.build"
 
 
 class StepError(UserError):
@@ -63,29 +64,26 @@ def _try_traffic(session: Session) -> str:
 def _try_memory(session: Session) -> str:
     windows = start_memory(session.channel, session.identity.memory)
     words = CHUNK_WORDS if session.identity.simulated else 2**ADDRESS_BITS
-    masks_tested = prove_memory(session.channel, words)
+    prove_memory(session.channel, words)
     lanes = (f"lane {lane} at bitslip {w.bitslip}, delays {w.first}..{w.last}" for lane, w in enumerate(windows))
-    masks = "and so were the byte masks" if masks_tested else f"but not the byte masks: {_REBUILD}"
-    return f"{'; '.join(lanes)}; {words * WORD_BYTES // 1024:,} KiB and every address line were tested, {masks}"
+    tested = f"{words * WORD_BYTES // 1024:,} KiB and every address line were tested, and so were the byte masks"
+    return f"{'; '.join(lanes)}; {tested}"
 
 
 def _try_engine(session: Session) -> str:
-    backbone, frame = seeded_backbone(SMALL), seeded_frame(_SIDE, _SIDE)
+    backbone, frame = replace(seeded_backbone(SMALL), frame_coding=FINE), seeded_frame(_SIDE, _SIDE)
     pipeline = Pipeline(session, backbone, _SIDE, _SIDE, every_map=True)
     session.load(pipeline.program)
-    pipeline.submit(frame)
+    pipeline.submit(pipeline.encode(frame))
     while (job := pipeline.step()) is None:
         pass
     result, expected = job.result(), run_backbone(backbone, frame)
     for node, codes in sorted(result.maps.items()):
         if wrong := np.count_nonzero(codes != expected[node]):
-            cause = (
-                "though the memory is sound; the array probably misses timing: build with a lower --array-mhz, "
-                "or with --size small"
-                if session.status().has_write_bytes
-                else f"so the array misses timing, or the DDR3's byte masks are faulty: {_REBUILD}"
+            raise UserError(
+                f"{wrong} of the {codes.size} values of node {node} are wrong, though the memory is sound; "
+                "the array probably misses timing: build with a lower --array-mhz, or with --size small"
             )
-            raise UserError(f"{wrong} of the {codes.size} values of node {node} are wrong, {cause}")
     return f"{sum(codes.size for codes in result.maps.values()):,} values right, in {result.cycles:,} cycles"
 
 

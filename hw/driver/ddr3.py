@@ -8,7 +8,8 @@ from itertools import groupby
 from boards.ddr3 import LANES, WORD_BYTES, MemorySetup, Register
 from ref_model.support.errors import UserError
 
-from ..protocol import Command, decode_status
+from ..packets import decode_status
+from ..protocol import Command
 from .channel import Channel, Request
 
 _ALL_LANES = 2**LANES - 1

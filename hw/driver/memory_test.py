@@ -8,7 +8,8 @@ from boards.ddr3 import ADDRESS_BITS, DATA_LINES, LANES, WORD_BYTES, Register
 from ref_model.support.errors import UserError
 from ref_model.support.progress import progress
 
-from ..protocol import Command, decode_status
+from ..packets import decode_status
+from ..protocol import Command
 from .channel import Channel
 from .ddr3 import MEMORY_ADVICE, pattern_seed, set_register
 
@@ -61,16 +62,10 @@ def _check_byte_masks(channel: Channel) -> None:
         raise _failure(channel, 0, f"the mask line of byte lane {lane} (DM{lane}) {fault}")
 
 
-def prove_memory(channel: Channel, words: int = QUICK_TEST_WORDS) -> bool:
-    """Test the first ``words`` words, every address line and the byte masks, then tell the board that it may run.
-
-    Returns whether the masks were tested, which needs a bitstream that has WRITE_BYTES.
-    """
+def prove_memory(channel: Channel, words: int = QUICK_TEST_WORDS) -> None:
+    """Test the first ``words`` words, every address line and the byte masks, then tell the board that it may run."""
     _check_blocks(channel, [(at, min(CHUNK_WORDS, words - at)) for at in range(0, words, CHUNK_WORDS)], round_=1)
     addresses = (0, *(2**bit for bit in range(_ADDRESS_BLOCK_BITS, ADDRESS_BITS)))
     _check_blocks(channel, [(address, 2**_ADDRESS_BLOCK_BITS) for address in addresses], round_=2)
-    can_mask = bool(decode_status(channel.call(Command.STATUS)).has_write_bytes)
-    if can_mask:
-        _check_byte_masks(channel)
+    _check_byte_masks(channel)
     channel.wait(set_register(channel, Register.READY, 1))
-    return can_mask

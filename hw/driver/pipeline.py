@@ -2,26 +2,34 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
 from boards.board import Clocks
-from boards.ddr3 import WORD_BYTES
 from ref_model.backbone import COLOURS, Backbone, Frame
 from ref_model.support.errors import LimitError, UserError
 
 from ..compiler import compile_program
 from ..estimates.timing import estimate
-from ..polling import LONGEST_POLL, poll_interval
-from ..program import MapRegion
-from ..protocol import MAX_WORDS, Command, decode_status
+from ..packets import decode_status
+from ..program import Slot
+from ..protocol import EMPTY_PACKET, FRAME_WRITES, MAX_CODE_WORDS, MAX_PACKET, STATUS_BITS, Command
 from ..result import EngineDescription, EngineResult
+from ..transfers import frame_writes
 from .channel import Request
-from .session import Session, pieces
+from .download import Download
+from .encoder import coded_frame
+from .session import Session
 
-SLOTS = 2
-DEPTH = SLOTS + 1  # frames that keep all three stages busy
+SLOTS = 3  # of memory: for the run in progress, for the one that waits behind it, and for the link
+DEPTH = SLOTS + 1  # frames that keep every stage busy
+_RUNS_AT_ONCE = 2  # the board's limit
+_RUN_NUMBERS = 2 ** STATUS_BITS["runs"]
 _HUNG = 10  # times the estimated cycles
+_EARLIEST = 0.9  # of the estimated cycles: when the first run's end is first looked for
+_LONGEST_WAIT = 0.05  # seconds
+_OVERDUE_SHARE = 0.02  # a run that is late, as any simulated one is, is asked about ever more seldom
 
 
 @dataclass
@@ -29,22 +37,18 @@ class Job:
     """One frame. Its ``result`` is there once the pipeline has handed it back."""
 
     engine: EngineDescription
-    entry: int
-    regions: dict[int, MapRegion]
-    uploads: deque[tuple[int, memoryview]]
-    downloads: deque[tuple[int, int, int]]  # node, address, words
+    slot: Slot
+    coded: memoryview
+    download: Download
     writes: list[Request] = field(default_factory=list)
-    reads: dict[int, list[Request]] = field(default_factory=dict)
-    started: float | None = None
+    run: int = 0  # the board's number for it
+    started: float | None = None  # when its run was asked for, or the one before was seen to have ended
     cycles: int | None = None  # once the engine has finished it
 
     def result(self) -> EngineResult:
-        data = {node: b"".join(request.reply or b"" for request in reads) for node, reads in self.reads.items()}
-        maps = {node: region.unpack(data[node]) for node, region in self.regions.items()}
-        upload = _span(self.writes)
-        download = _span([request for reads in self.reads.values() for request in reads])
+        upload, download = _span(self.writes), _span(self.download.requests())
         return EngineResult(
-            maps,
+            self.download.maps(),
             self.cycles,
             download[1] - upload[0],
             engine=self.engine,
@@ -59,7 +63,7 @@ def _span(requests: list[Request]) -> tuple[float, float]:
 
 
 class Pipeline:
-    """``submit`` frames, and call ``step`` until each has come back. Frames take turns in two slots of memory."""
+    """``submit`` frames, and call ``step`` until each has come back. Frames take turns in the slots of memory."""
 
     def __init__(self, session: Session, backbone: Backbone, height: int, width: int, every_map: bool = False) -> None:
         """Refuses a model that the bitstream cannot run, without touching the board. Then load ``program``."""
@@ -71,81 +75,120 @@ class Pipeline:
             self.program = compile_program(backbone, identity.engine, height, width, slots=SLOTS)
         except LimitError as error:
             raise LimitError(f"{session.name}: {error}") from error
-        self._channel, self._shape = session.channel, (height, width, COLOURS)
+        self._session, self._channel, self._link = session, session.channel, session.channel.link
+        self._backbone, self._shape = backbone, (height, width, COLOURS)
+        self._writes = list(frame_writes(prod(self._shape), backbone.frame_coding))
+        self._write_command = FRAME_WRITES[backbone.frame_coding]
         self._nodes = list(self.program.slots[0].maps) if every_map else backbone.outputs
         self._unread_runs = 1 if every_map else SLOTS  # the slots share the inner maps
-        self._cycle_limit = min(_HUNG * estimate(self.program, self.engine.clocks).cycles + 1_000_000, 2**32 - 2**28)
+        guess = estimate(self.program, self.engine.clocks).cycles
+        self._cycle_limit = min(_HUNG * guess + 1_000_000, 2**32 - 2**28)
+        self._first_guess, self._fewest_cycles = _EARLIEST * guess, 0
         self._submitted = 0
         self._poll: Request | None = None
         self._next_poll = 0.0
+        self._reads_a_write = 1.0  # in full packets, while both have work
+        self._reads_owed = 0.0
         self.jobs: deque[Job] = deque()
+        # Every job is in one of these, but for those that have only their last replies to wait for.
+        self._uploading: deque[Job] = deque()
+        self._uploaded: deque[Job] = deque()
+        self._running: deque[Job] = deque()
 
-    def check(self, frame: Frame) -> None:
+    def encode(self, frame: Frame) -> bytes:
+        """A copy of the frame, as it will cross the link. Any thread may call this."""
         if frame.shape != self._shape or frame.dtype != np.uint8:
             raise ValueError(f"expected uint8 frames of shape {self._shape}, not {frame.dtype} {frame.shape}")
+        return coded_frame(frame, self._backbone.frame_coding)
 
-    def submit(self, frame: Frame) -> None:
-        self.check(frame)
+    def submit(self, coded: bytes, score: float = 0) -> None:
+        """Cells of gated maps that cannot reach ``score`` may come back as zeros."""
         slot = self.program.slots[self._submitted % SLOTS]
         self._submitted += 1
-        regions = {node: slot.maps[node] for node in self._nodes}
-        downloads = deque(
-            (node, region.address + start, min(MAX_WORDS, region.words - start))
-            for node, region in regions.items()
-            for start in range(0, region.words, MAX_WORDS)
-        )
-        self.jobs.append(Job(self.engine, slot.entry, regions, deque(pieces(slot.frame, frame.tobytes())), downloads))
+        download = Download({node: slot.maps[node] for node in self._nodes}, self._backbone.gates, score)
+        self._reads_a_write = max(len(download.waiting) / len(self._writes), 1)
+        self.jobs.append(Job(self.engine, slot, memoryview(coded), download))
+        self._uploading.append(self.jobs[-1])
+
+    def idle_seconds(self) -> float:
+        """For how long ``step`` would only wait for the engine, so that a caller can watch for new frames instead."""
+        waiting = self._running and self._poll is None and self._channel.idle and not self._uploading
+        if not waiting or self.jobs[0].cycles is not None or self._may_run():
+            return 0
+        return max(self._next_poll - self._link.now(), 0)
 
     def step(self) -> Job | None:
-        """Do a little work, or wait a little. Returns the oldest job once it is complete."""
-        oldest = self.jobs[0]
-        if not oldest.downloads and all(
-            read.reply is not None for reads in oldest.reads.values() for read in reversed(reads)
-        ):
-            return self.jobs.popleft()
-        if not any([self._compute(), self._download(), self._upload()]):
-            timed = self._poll is None and any(job.started is not None and job.cycles is None for job in self.jobs)
-            self._channel.pump(self._next_poll - self._channel.link.now() if timed else LONGEST_POLL)
+        """Post what can be posted, and wait a little for a reply. Returns the oldest job once it is complete."""
+        if self._poll is not None and self._poll.reply is not None:
+            self._read_status(self._poll)
+        reading = None
+        for job in self.jobs:
+            if job.cycles is None:
+                break
+            if job.download.advance() and job is self.jobs[0]:
+                return self.jobs.popleft()
+            if reading is None and job.download.waiting:
+                reading = job.download
+        while self._channel.has_room(EMPTY_PACKET) and (self._control() or self._transfer(reading)):
+            pass
+        timed = self._running and self._poll is None and self._channel.idle
+        self._channel.pump(self._next_poll - self._link.now() if timed else _LONGEST_WAIT)
         return None
 
-    def _upload(self) -> bool:
-        for index, job in enumerate(self.jobs):
-            if job.uploads:
-                if index >= SLOTS and self.jobs[index - SLOTS].cycles is None:
-                    return False  # the engine has yet to read the slot's last frame
-                address, piece = job.uploads.popleft()
-                job.writes.append(self._channel.post(Command.WRITE, address, len(piece) // WORD_BYTES, piece))
-                return True
-        return False
+    def _may_run(self) -> bool:
+        ahead = len(self.jobs) - len(self._uploading) - len(self._uploaded)
+        return bool(self._uploaded) and len(self._running) < _RUNS_AT_ONCE and ahead < self._unread_runs
 
-    def _download(self) -> bool:
-        job = next((job for job in self.jobs if job.downloads), None)
-        if job is None or job.cycles is None:
-            return False
-        node, address, words = job.downloads.popleft()
-        job.reads.setdefault(node, []).append(self._channel.post(Command.READ, address, words))
-        return True
-
-    def _compute(self) -> bool:
-        index, job = next(((index, job) for index, job in enumerate(self.jobs) if job.cycles is None), (0, None))
-        now = self._channel.link.now()
-        if job is None or job.uploads or index >= self._unread_runs:
-            return False
-        if job.started is None:
-            self._channel.post(Command.RUN, job.entry)
-            job.started, self._next_poll = now, now + poll_interval(0)
-        elif self._poll is None and now >= self._next_poll:
+    def _control(self) -> bool:
+        """Ask for the next run, or about the present one."""
+        if self._uploaded and self._may_run():
+            job = self._uploaded.popleft()
+            job.run, job.started = self._session.run(job.slot.entry), self._link.now()
+            self._running.append(job)
+        elif self._running and self._poll is None and self._link.now() >= self._next_poll:
             self._poll = self._channel.post(Command.STATUS)
-        elif self._poll is not None and self._poll.reply is not None:
-            status, self._poll = decode_status(self._poll.reply), None
-            if not status.busy:
-                job.cycles = status.cycles
-            elif status.cycles > self._cycle_limit:
-                raise UserError(
-                    f"{self._channel.link.name}: the engine is still running after {status.cycles:,} cycles; "
-                    "its clock may be too fast: run bmyolo board --check, and build with a lower --array-mhz"
-                )
-            self._next_poll = now + poll_interval(now - job.started)
         else:
             return False
         return True
+
+    def _transfer(self, reading: Download | None) -> bool:
+        """Post a read or a write. The board takes them in order, so they are mixed to keep both wires busy."""
+        # The slot is free once the engine has finished with its last frame.
+        writing = self._uploading and len(self._uploaded) + len(self._running) < SLOTS
+        if reading is not None and reading.waiting and (self._reads_owed >= 0 or not writing):
+            self._reads_owed = max(self._reads_owed - reading.post_next(self._channel) / MAX_CODE_WORDS, -1)
+            return True
+        if not writing or not self._channel.has_room(MAX_PACKET):
+            return False
+        job = self._uploading[0]
+        start, words, part = self._writes[len(job.writes)]
+        last = len(job.writes) + 1 == len(self._writes)
+        request = self._channel.post(self._write_command, job.slot.frame + start, words, job.coded[part], 0, not last)
+        job.writes.append(request)
+        self._reads_owed = min(self._reads_owed, 0) + self._reads_a_write
+        if last:
+            self._uploaded.append(self._uploading.popleft())
+        return True
+
+    def _read_status(self, poll: Request) -> None:
+        """Take in the runs that have ended, and ask again when the present one should."""
+        status, now, self._poll = decode_status(poll.reply or b""), self._link.now(), None
+        while self._running and (status.runs - self._running[0].run) % _RUN_NUMBERS:
+            job = self._running.popleft()
+            job.cycles = status.cycles(job.run)
+            self._fewest_cycles = min(self._fewest_cycles or job.cycles, job.cycles)
+            if self._running:
+                self._running[0].started = now
+        self._next_poll = now
+        if not self._running or not status.busy:
+            return
+        job, clocks = self._running[0], self.engine.clocks
+        if (cycles := status.cycles(job.run)) > self._cycle_limit:
+            raise UserError(
+                f"{self._link.name}: the engine is still running after {cycles:,} cycles; "
+                "its clock may be too fast: run bmyolo board --check, and build with a lower --array-mhz"
+            )
+        expected = self._fewest_cycles or self._first_guess
+        overdue = now - (job.started or now) - clocks.seconds(expected)
+        pause = min(_OVERDUE_SHARE * overdue, _LONGEST_WAIT)
+        self._next_poll = max(poll.posted_at + min(clocks.seconds(expected - cycles), _LONGEST_WAIT), now + pause)

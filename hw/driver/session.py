@@ -9,8 +9,9 @@ from boards.ddr3 import WORD_BYTES
 from ref_model.support.errors import UserError
 from ref_model.support.progress import progress
 
+from ..packets import checksum, decode_status
 from ..program import Program
-from ..protocol import CLAIM_SECONDS, MAX_WORDS, PROGRAM_FORMAT, Command, Identity, Status, checksum, decode_status
+from ..protocol import CLAIM_SECONDS, MAX_WORDS, PROGRAM_FORMAT, Command, Identity, Status
 from .channel import PATIENCE, BoardBusyError, Channel, Link
 from .ddr3 import start_memory
 from .memory_test import CHUNK_WORDS, prove_memory
@@ -33,7 +34,7 @@ class Session:
 
     def __init__(self, link: Link, patience: float = PATIENCE) -> None:
         self.channel = Channel(link, patience)
-        self.name = link.name
+        self.name, self._runs = link.name, 0
         self.identity = Identity.decode(self.channel.call(Command.IDENTIFY))
         if self.identity.simulated:
             self.channel.patience *= SIMULATED_PATIENCE
@@ -46,9 +47,10 @@ class Session:
             )
         self._claim()
         deadline = self.channel.link.now() + self.channel.patience
-        while self.status().busy:  # the claim has aborted a dead client's run
+        while (status := self.status()).busy:  # the claim has aborted a dead client's run
             if self.channel.link.now() > deadline:
                 raise UserError(f"{self.name}: the engine does not stop; reset the board, and run bmyolo board --check")
+        self._runs = status.runs
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -72,6 +74,12 @@ class Session:
     def status(self) -> Status:
         return decode_status(self.channel.call(Command.STATUS))
 
+    def run(self, entry: int) -> int:
+        """Ask for a run, and return the number by which the status will know it."""
+        self.channel.post(Command.RUN, entry)
+        self._runs += 1
+        return self._runs - 1
+
     def holds(self, address: int, data: bytes) -> bool:
         """Whether the memory holds ``data``, by checksums."""
         return all(
@@ -80,9 +88,10 @@ class Session:
         )
 
     def write(self, address: int, data: bytes) -> None:
+        last = address + len(data) // WORD_BYTES - MAX_WORDS
         with progress("loading the model", len(data), unit="B", unit_scale=True) as bar:
             for at, piece in pieces(address, data):
-                self.channel.post(Command.WRITE, at, len(piece) // WORD_BYTES, piece)
+                self.channel.post(Command.WRITE, at, len(piece) // WORD_BYTES, piece, quiet=at < last)
                 bar.update(len(piece))
 
     def load(self, program: Program) -> bool:

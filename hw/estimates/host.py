@@ -19,7 +19,8 @@ from ref_model.graph import Graph
 from ref_model.shapes import IMAGE, needed_nodes, node_shapes, weight_shapes, yolo_nodes
 from ref_model.support.cores import thread_limit
 
-from ..protocol import MAX_WORDS, VERSION, Command, Header, decode, encode
+from ..packets import decode, encode
+from ..protocol import MAX_WORDS, VERSION, Command, Header
 
 _MATRIX_SIDE = 192  # large enough for the full rate, and small enough to end before the scheduler interrupts
 _REPEATS = 12

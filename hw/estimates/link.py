@@ -1,29 +1,32 @@
 """A frame's way to a board and back: its bytes, its time, and what limits a stream. The host's own work is left out.
 
-It follows hw/driver/pipeline.py. The frame goes up in WRITEs, a RUN starts the engine, STATUS requests find its end,
-and READs bring the maps down. Every request has a reply, so each transfer loads both directions.
+It follows hw/driver/pipeline.py. The frame goes up in writes, a RUN starts the engine, STATUS requests find its end,
+and reads bring the maps down. Requests and replies share the two wires, so each transfer loads both directions.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from boards.board import Board
 from boards.ddr3 import WORD_BYTES
+from ref_model.backbone import COLOURS, Backbone
+from ref_model.frame_coding import PLAIN, coded_bytes
 from ref_model.support.integers import ceil_div
 
-from ..polling import poll_interval
-from ..protocol import MAX_PACKET, MAX_WORDS, SLIP_ESCAPED, WINDOW, slip_encode
+from ..packets import slip_encode
+from ..program import MapRegion
+from ..protocol import EMPTY_PACKET, MAX_PACKET, QUEUE_PACKETS, SLIP_ESCAPED
+from ..transfers import ANSWER_EVERY, PACKED_WORD_BYTES, WINDOW_BYTES, Read, frame_writes, plan_reads
 
 ETHERNET_OVERHEAD = 8 + 14 + 20 + 8 + 4 + 12  # preamble, three headers, frame check, gap
 HOST_LATENCY = 200e-6  # assumed, from the end of a reply on the wire until the driver has it
 _USB_LATENCY = 1e-3  # the same, for a serial adapter in its low-latency mode
 _UART_BITS = 10  # a byte, between its start and stop bits
-_EMPTY_PACKET = MAX_PACKET - MAX_WORDS * WORD_BYTES  # a header and a CRC
-# hw/system/executor.py takes one request at a time, in either direction, at a byte a clock and one more for each word.
-_WORD_CLOCKS, _REQUEST_CLOCKS = WORD_BYTES + 1, 70
-# The shells' ``ethernet_mbit``. Importing one brings in Amaranth and LiteX, which takes longer than all of `info`.
-SHELL_MBIT = {"boards.artix7:Artix7Shell": 100, "boards.ecp5:Ecp5Shell": 1000}
+OPEN_CELLS = 16  # of each gate, in a typical photo at the default score
+_POLLS = 3  # STATUS requests for a run
+# hw/system/executor.py takes one request at a time, in either direction. These include its waits for the memory.
+_WORD_CLOCKS, _DECODED_WORD_CLOCKS, _REQUEST_CLOCKS = 20, 22, 70
+_LOST_CYCLES_A_WORD = 1.0  # of the engine's, for each word that the link moves to or from memory during a run
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Wire:
 
     @classmethod
     def ethernet(cls, board: Board) -> Self:
-        mbit = SHELL_MBIT.get(str(board.shell)) or board.shell_class.ethernet_mbit
+        mbit = board.ethernet_mbit
         byte_seconds = max(8 / (mbit * 1e6), board.clocks.seconds(1))  # the design takes at most a byte a clock
         return cls(f"{mbit} Mbit Ethernet", byte_seconds, ETHERNET_OVERHEAD, HOST_LATENCY)
 
@@ -48,15 +51,15 @@ class Wire:
         expansion = 1 + len(SLIP_ESCAPED) / 256
         return cls(f"a serial line at {baud:,} baud", _UART_BITS / baud, len(slip_encode(b"")), _USB_LATENCY, expansion)
 
-    def bytes_for(self, packets: int, words: int) -> int:
-        """Of so many packets, with so many words of payload in all."""
-        return round((packets * _EMPTY_PACKET + words * WORD_BYTES) * self.expansion) + packets * self.packet_overhead
+    def bytes_for(self, packets: int, payload: int) -> int:
+        """Of so many packets, with so many bytes of payload in all."""
+        return round((packets * EMPTY_PACKET + payload) * self.expansion) + packets * self.packet_overhead
 
 
 @dataclass(frozen=True)
 class LinkEstimate:
-    bytes_up: int  # the frame
-    bytes_down: int  # the maps
+    bytes_up: int  # the frame, as it is coded
+    bytes_down: int  # the maps, packed: of gated ones, only the open cells
     wire_bytes_up: int  # with every header, request and reply
     wire_bytes_down: int
     writes: int  # requests
@@ -74,39 +77,65 @@ class LinkEstimate:
         return 1 / max(self.streaming.values())
 
 
-def estimate_link(board: Board, wire: Wire, cycles: int, frame_bytes: int, map_words: Sequence[int]) -> LinkEstimate:
-    """``cycles`` are the engine's for a frame, and ``map_words`` the size of each map that comes back."""
-    words_up, words_down = ceil_div(frame_bytes, WORD_BYTES), sum(map_words)
-    writes, reads = ceil_div(words_up, MAX_WORDS), sum(ceil_div(words, MAX_WORDS) for words in map_words)
+def _planned_reads(backbone: Backbone, height: int, width: int, open_cells: int) -> tuple[list[Read], list[Read]]:
+    """Those that follow a run at once, and those that wait for a gate."""
+    shapes, gated = backbone.shapes(height, width), {node for gate in backbone.gates for node in gate.maps}
+    first, second = [], []
+    for node in backbone.outputs:
+        if node in gated:
+            second += plan_reads(MapRegion(0, shapes[node]), range(open_cells))[0]
+        else:
+            first += plan_reads(MapRegion(0, shapes[node]))[0]
+    return first, second
 
-    def on_wire(packets: int, words: int) -> float:
-        return wire.bytes_for(packets, words) * wire.byte_seconds
 
-    def in_executor(requests: int, words: int) -> float:
-        return board.clocks.seconds(requests * _REQUEST_CLOCKS + words * _WORD_CLOCKS)
+def estimate_link(
+    board: Board, wire: Wire, cycles: int, backbone: Backbone, height: int, width: int, open_cells: int = OPEN_CELLS
+) -> LinkEstimate:
+    """``cycles`` are the engine's for a frame."""
+    coding, seconds = backbone.frame_coding, board.clocks.seconds
+    bytes_up, words_up = coded_bytes(height * width, coding), height * width * COLOURS // WORD_BYTES
+    writes = len(list(frame_writes(height * width * COLOURS, coding)))
+    rounds = [reads for reads in _planned_reads(backbone, height, width, open_cells) if reads]
+    reads, words_down = sum(map(len, rounds)), sum(read.words for each in rounds for read in each)
+    bytes_down = words_down * PACKED_WORD_BYTES
 
-    def round_trip(words: int) -> float:
-        return on_wire(2, words) + in_executor(1, words) + wire.latency
+    def on_wire(packets: int, payload: int) -> float:
+        return wire.bytes_for(packets, payload) * wire.byte_seconds
 
-    def served(requests: int, words: int) -> float:
-        """The least time for them, however quick the wire: the executor's, or that of waiting for the window."""
-        return max(in_executor(requests, words), requests * round_trip(words // requests) / WINDOW)
+    def in_executor(requests: int, words: int, word_clocks: int = _WORD_CLOCKS) -> float:
+        return seconds(requests * _REQUEST_CLOCKS + words * word_clocks)
 
-    running, polls, asked = board.clocks.seconds(cycles), 0, 0.0
-    while asked < running:
-        polls, asked = polls + 1, asked + poll_interval(asked) + round_trip(1)
-    # On average the engine ends half-way between two questions. The answer and the next request then make a round trip.
-    engine = running + (poll_interval(running) + round_trip(1)) / 2 + round_trip(1)
+    def transfer(requests: int, payload: int, work: float, window: float) -> tuple[float, float]:
+        """Its share of a stream, set by the wire, the executor or the window; and its time from start to end."""
+        sending = on_wire(requests, payload)
+        round_trip = (sending + work) / requests + on_wire(1, 0) + wire.latency
+        share = max(sending, work, requests * round_trip / window)
+        return share, share * (requests - 1) / requests + round_trip
 
-    requests = writes + 1 + polls + reads
-    up, down = (requests, words_up), (requests, words_down + polls)
-    streaming = {"upload": on_wire(*up), "engine": engine, "download": on_wire(*down)}
-    busier = "upload" if words_up >= words_down else "download"
-    streaming[busier] = max(streaming[busier], served(writes + reads, words_up + words_down))
-    alone = {
-        "upload": max(on_wire(writes, words_up), served(writes, words_up)),
-        "engine": engine,
-        "download": max(on_wire(reads, words_down), served(reads, words_down)) + wire.latency,
+    storing = in_executor(writes, words_up, _WORD_CLOCKS if coding == PLAIN else _DECODED_WORD_CLOCKS)
+    uploading, upload = transfer(writes, bytes_up, storing, WINDOW_BYTES // MAX_PACKET - ANSWER_EVERY + 1)
+    downloads = [
+        transfer(len(each), words * PACKED_WORD_BYTES, in_executor(len(each), words), QUEUE_PACKETS)
+        for each in rounds
+        for words in [sum(read.words for read in each)]
+    ]
+    control = 1 + _POLLS
+    up = (writes + control + reads, bytes_up)
+    down = (ceil_div(writes, ANSWER_EVERY) + control + reads, bytes_down + _POLLS * WORD_BYTES)
+    answers = ceil_div(max(writes - reads, 1), ANSWER_EVERY)  # in a stream, most reads' replies answer a write too
+    streaming = {
+        "upload": max(on_wire(*up), uploading),
+        "engine": seconds(cycles + _LOST_CYCLES_A_WORD * (words_up + words_down)),
+        "download": max(on_wire(answers + control + reads, down[1]), sum(share for share, _ in downloads)),
     }
-    bytes_each_way = (frame_bytes, words_down * WORD_BYTES, wire.bytes_for(*up), wire.bytes_for(*down))
-    return LinkEstimate(*bytes_each_way, writes, reads, alone, streaming)
+    busier = max(("upload", "download"), key=streaming.__getitem__)
+    streaming[busier] = max(streaming[busier], storing + in_executor(reads, words_down))
+    alone = {
+        "upload": upload - wire.latency,  # RUN follows the last write without waiting for its reply
+        "engine": seconds(cycles) + 1.5 * (on_wire(2, WORD_BYTES) + wire.latency),
+        "download": sum(whole for _, whole in downloads),
+    }
+    return LinkEstimate(
+        bytes_up, bytes_down, wire.bytes_for(*up), wire.bytes_for(*down), writes, reads, alone, streaming
+    )

@@ -6,7 +6,19 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ..protocol import CLAIM_SECONDS, MAX_WORDS, QUERIES, SEEDED, TICKS_PER_SECOND, VERSION, Command, Outcome
+from ..protocol import (
+    CLAIM_SECONDS,
+    CODES_PACKED,
+    MAX_CODE_WORDS,
+    MAX_DECODED_WORDS,
+    MAX_WORDS,
+    QUERIES,
+    SEEDED,
+    TICKS_PER_SECOND,
+    VERSION,
+    Command,
+    Outcome,
+)
 from .framing import HeaderLayout
 
 CLAIM_TICKS = CLAIM_SECONDS * TICKS_PER_SECOND
@@ -22,7 +34,7 @@ class Admission(wiring.Component):
         header: the request's.
         decide: pulse it once ``header`` has stood for a clock.
         tick: pulses at ``TICKS_PER_SECOND``.
-        can_run: the memory is ready and the engine is idle.
+        can_run: the memory is ready and no run is waiting.
         outcome: the reply's code, from the clock after ``decide`` until the next.
         execute: carry the request out. It holds as long as ``outcome``.
         held: a client has claimed the board and has not fallen silent.
@@ -72,6 +84,11 @@ class Admission(wiring.Component):
             m.d.sync += well_formed.eq(header.words == header.amount)
         with m.Elif(code == Command.READ):
             m.d.sync += well_formed.eq((header.words == 0) & (header.amount <= MAX_WORDS))
+        with m.Elif(code == Command.READ_CODES):
+            whole = header.amount & (CODES_PACKED - 1) == 0
+            m.d.sync += well_formed.eq((header.words == 0) & (header.amount <= MAX_CODE_WORDS) & whole)
+        with m.Elif(code.matches(Command.WRITE_FINE, Command.WRITE_COARSE)):
+            m.d.sync += well_formed.eq((header.amount != 0) & (header.amount <= MAX_DECODED_WORDS))
         with m.Else():
             one_word = code.matches(*SEEDED, Command.WRITE_BYTES)
             m.d.sync += well_formed.eq((code <= max(Command)) & (header.words == one_word))

@@ -8,15 +8,17 @@ from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
+from ..protocol import QUEUE_PACKETS
 from .streams import packet_stream
 
-PACKETS = 16  # that can wait at once, where they have sideband fields
 _SLACK = 4  # bytes kept free, because ``i.ready`` is two clocks old
 _BEAT_BITS = 9  # a byte and ``last``
 
 
 class PacketBuffer(wiring.Component):
     """Holds ``depth`` bytes of packets. None of a packet comes out before it is committed.
+
+    Packets that have sideband fields are also limited to ``QUEUE_PACKETS``.
 
     Ports:
         i: a packet's bytes. Its sideband fields are read at ``commit``.
@@ -70,7 +72,7 @@ class PacketBuffer(wiring.Component):
                 m.d.sync += read.eq(read + 1)
 
         if self._sideband_bits:
-            m.submodules.sideband = sideband = SyncFIFO(width=self._sideband_bits, depth=PACKETS)
+            m.submodules.sideband = sideband = SyncFIFO(width=self._sideband_bits, depth=QUEUE_PACKETS)
             m.d.comb += [
                 sideband.w_data.eq(self.i.payload.as_value()[_BEAT_BITS:]),
                 sideband.w_en.eq(self.commit),

@@ -10,19 +10,21 @@ from amaranth.lib.wiring import In, Out
 from boards.ddr3 import ADDRESS_BITS, WORD_BITS, WORD_BYTES
 from boards.ports import MemoryPort
 
-from ..protocol import MAX_COUNT
+from ..protocol import HEADER_BITS, MAX_COUNT
+from .adder import add_with_carry
 
-BURST = 16  # words: each turn at the memory costs the engine some 30 clocks, however short it is
+BURST = 32  # words, a LUT RAM's depth: each turn at the memory costs the engine some 30 clocks, however short it is
 
 
 class Dma(wiring.Component):
-    """Moves consecutive words between a stream and the memory, in bursts.
+    """Moves evenly spaced words between a stream and the memory, in bursts.
 
     Ports:
-        start: a pulse that begins a transfer. The next four ports are read with it.
+        start: a pulse that begins a transfer. The next five ports are read with it.
         write: the words go from ``i`` to the memory, and not from the memory to ``o``.
         address: of the first word.
         count: of words.
+        skip: words to pass over after each.
         byte_enables: the bytes of each word that a write changes.
         busy: rises a clock after ``start``, and falls once the memory has taken, or ``o`` has given, the last word.
         i: the words to write. Its ``ready`` is a register.
@@ -34,6 +36,7 @@ class Dma(wiring.Component):
     write: Any
     address: Any
     count: Any
+    skip: Any
     byte_enables: Any
     busy: Any
     i: Any
@@ -47,6 +50,7 @@ class Dma(wiring.Component):
                 "write": In(1),
                 "address": In(ADDRESS_BITS),
                 "count": In(range(MAX_COUNT + 1)),
+                "skip": In(HEADER_BITS["skip"]),
                 "byte_enables": In(WORD_BYTES),
                 "busy": Out(1),
                 "i": In(stream.Signature(WORD_BITS)),
@@ -60,6 +64,7 @@ class Dma(wiring.Component):
         command, write, read = self.memory.command, self.memory.write, self.memory.read
         request = Signal.like(command.payload, reset_less=True)
         left, byte_enables = Signal.like(self.count, reset_less=True), Signal(WORD_BYTES, reset_less=True)
+        skip = Signal.like(self.skip, reset_less=True)
         size, asked, stored, taken = (  # words of this burst
             Signal(range(BURST + 1), name=name, reset_less=True) for name in ("size", "asked", "stored", "taken")
         )
@@ -90,7 +95,7 @@ class Dma(wiring.Component):
 
         with m.FSM() as fsm:
             with m.State("idle"):
-                m.d.sync += [left.eq(self.count), byte_enables.eq(self.byte_enables)]
+                m.d.sync += [left.eq(self.count), skip.eq(self.skip), byte_enables.eq(self.byte_enables)]
                 m.d.sync += [request.address.eq(self.address), request.write.eq(self.write)]
                 with m.If(self.start):
                     m.next = "size"
@@ -109,7 +114,8 @@ class Dma(wiring.Component):
             with m.State("ask"):
                 m.d.comb += command.valid.eq(1)
                 with m.If(command.ready):
-                    m.d.sync += [asked.eq(asked + 1), left.eq(left - 1), request.address.eq(request.address + 1)]
+                    m.d.sync += [asked.eq(asked + 1), left.eq(left - 1)]
+                    m.d.sync += request.address.eq(add_with_carry(request.address, skip, 1))
                     with m.If(asked == size):
                         m.next = "finish"
             with m.State("finish"), m.If(taken == size):

@@ -6,37 +6,37 @@ from amaranth import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
-from boards.ddr3 import ADDRESS_BITS, WORD_BYTES
+from boards.ddr3 import WORD_BYTES
 from boards.ports import ControlPort, MemoryPort
 
-from ..protocol import MAX_WORDS, STATUS_BITS, VERSION, Command
+from ..instructions import CODE_BITS
+from ..protocol import (
+    CODES_PACKED,
+    MAX_CODE_WORDS,
+    MAX_DECODED_WORDS,
+    MAX_WORDS,
+    STATUS_BITS,
+    VERSION,
+    Command,
+    Outcome,
+)
 from .admission import Admission
 from .dma import Dma
+from .frame_decoder import FrameDecoder
 from .framing import REPLY_SIDEBAND, RETURN_ADDRESS, HeaderLayout, byte_offset
+from .launcher import EnginePort, Launcher
 from .streams import packet_stream
 from .word_register import WordRegister
 
-
-class EnginePort(wiring.Signature):
-    """The engine's controls, seen from the side that starts it.
-
-    Ports:
-        start: a pulse that starts a run.
-        entry: the word address of the run's first instruction, while ``start`` is high.
-        abort: a pulse that ends a run early.
-        busy: the engine is running, or leaving its reset.
-        cycles: system clocks of the run in progress, or of the last.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(
-            {"start": Out(1), "entry": Out(ADDRESS_BITS), "abort": Out(1), "busy": In(1), "cycles": In(32)}
-        )
+_DECODED = (Command.WRITE_FINE, Command.WRITE_COARSE)
+_STORED = (Command.WRITE, Command.WRITE_BYTES, *_DECODED)  # their payload goes to memory
+_READS = (Command.READ, Command.READ_CODES)
 
 
 class Executor(wiring.Component):
-    """Every request gets one reply, after its effect. Payloads move at a byte a clock.
+    """Every request but a quiet one gets one reply, after its effect. Payloads move at a byte a clock.
 
     One state machine takes a request through four stages: its header, its payload, its work on memory, and its reply.
 
@@ -67,12 +67,17 @@ class Executor(wiring.Component):
             raise ValueError(f"the identity must be 1..{MAX_WORDS} whole words, not {len(identity)} bytes")
         self._identity = identity
         self._admission, self._dma, self._register = Admission(), Dma(), WordRegister()
+        self._decoder, self._launcher = FrameDecoder(), Launcher()
         self._header = Signal(HeaderLayout, name="header", reset_less=True)
         self._doing = {command: Signal(name=f"doing_{command.name.lower()}", reset_less=True) for command in Command}
+        self._decoding, self._storing, self._reading = (
+            Signal(name=name, reset_less=True) for name in ("decoding", "storing", "reading")
+        )
+        self._silent = Signal(name="silent", reset_less=True)
         self._byte_index = Signal(range(WORD_BYTES), name="byte_index")  # in the word being received or sent
         self._word_ends = self._byte_index == WORD_BYTES - 1
-        self._words_left = Signal(range(MAX_WORDS + 1), name="words_left", reset_less=True)
-        self._reply_words = Signal.like(self._words_left, name="reply_words")
+        self._words_left = Signal(range(MAX_DECODED_WORDS + 1), name="words_left", reset_less=True)
+        self._reply_words = Signal(range(MAX_WORDS + 1), name="reply_words", reset_less=True)
         self._return_address = {name: Signal(n, name=name, reset_less=True) for name, n in RETURN_ADDRESS.items()}
         super().__init__(
             {
@@ -93,7 +98,7 @@ class Executor(wiring.Component):
         self._connect_blocks(m)
         identity_address = Signal(range(len(self._identity)), reset_less=True)
         table_byte = self._look_up(m, identity_address)
-        m.d.sync += [self.control.write.eq(0), self.engine.start.eq(0), self.engine.abort.eq(0)]
+        m.d.sync += self.control.write.eq(0)
         with m.FSM(init="header") as fsm:
             self._header_states(m)
             self._start_state(m)
@@ -119,43 +124,49 @@ class Executor(wiring.Component):
         m.submodules.admission = admission = self._admission
         m.submodules.dma = dma = self._dma
         m.submodules.word_register = register = self._register
+        m.submodules.decoder = decoder = self._decoder
+        m.submodules.launcher = launcher = self._launcher
+        wiring.connect(m, launcher.engine, wiring.flipped(self.engine))
         wiring.connect(m, dma.memory, wiring.flipped(self.memory))
         header, masked = self._header, self._doing[Command.WRITE_BYTES]
         m.d.comb += [
             admission.header.eq(header),
             admission.tick.eq(self.tick),
-            admission.can_run.eq(self.control.ready & ~self.engine.busy),
+            admission.can_run.eq(self.control.ready & ~launcher.waiting),
             self.held.eq(admission.held),
             dma.address.eq(header.address),
             dma.count.eq(Mux(masked, 1, header.amount)),
+            dma.skip.eq(header.skip),
             dma.byte_enables.eq(Mux(masked, header.amount, -1)),
-            dma.write.eq(self._any_of(Command.WRITE, Command.WRITE_BYTES, Command.FILL)),
+            dma.write.eq(self._storing | self._doing[Command.FILL]),
             dma.i.payload.eq(register.word),
-            register.link_byte.eq(self.i.payload.data),
+            decoder.fine.eq(self._doing[Command.WRITE_FINE]),
+            decoder.coded.eq(self.i.payload.data),
+            register.link_byte.eq(Mux(self._decoding, decoder.rgb, self.i.payload.data)),
             register.memory_word.eq(dma.o.payload),
             register.summing.eq(self._doing[Command.CHECKSUM]),
             self.control.register.eq(header.address),
             self.control.value.eq(header.amount),
-            self.engine.entry.eq(header.address),
+            launcher.entry.eq(header.address),
             self.o.payload.last.eq(self._word_ends & (self._words_left == 0)),
             self.o.payload.words.eq(self._reply_words),
             *(self.o.payload[name].eq(kept) for name, kept in self._return_address.items()),
         ]
 
     def _status(self, m: Module) -> Value:
-        """``busy`` is sent first: once it is clear, ``cycles`` stands still."""
+        """``runs`` is sent first: the cycles of a run that it has counted stand still."""
         status = Signal(data.StructLayout(STATUS_BITS))
         dropped = Signal.like(status.dropped)
         with m.If(self.dropped):
             m.d.sync += dropped.eq(dropped + 1)
         m.d.comb += [
-            status.busy.eq(self.engine.busy),
+            status.busy.eq(self._launcher.busy),
+            status.runs.eq(self._launcher.runs),
             status.memory_ready.eq(self.control.ready),
             status.strobes.eq(self.control.strobes),
             status.bad_lines.eq(self._register.bad_lines),
-            status.cycles.eq(self.engine.cycles),
+            Cat(status.even_cycles, status.odd_cycles).eq(Cat(self._launcher.cycles)),
             status.dropped.eq(dropped),
-            status.has_write_bytes.eq(1),
         ]
         return status.as_value()
 
@@ -186,7 +197,10 @@ class Executor(wiring.Component):
             m.next = "decode"
         with m.State("decode"):
             m.d.sync += [flag.eq(execute & (header.code == command)) for command, flag in self._doing.items()]
-            m.d.sync += self._words_left.eq(Mux(execute, header.words, 0))
+            for flag, commands in ((self._decoding, _DECODED), (self._storing, _STORED), (self._reading, _READS)):
+                m.d.sync += flag.eq(execute & header.code.matches(*commands))
+            words = Mux(header.code.matches(*_DECODED), header.amount, header.words)
+            m.d.sync += self._words_left.eq(Mux(execute, words, 0))
             m.next = "start"
 
     def _start_state(self, m: Module) -> None:
@@ -194,16 +208,17 @@ class Executor(wiring.Component):
         doing, dma = self._doing, self._dma
         with m.State("start"):
             m.d.comb += [
-                dma.start.eq(dma.write | self._any_of(Command.READ, Command.CHECKSUM, Command.VERIFY)),
+                dma.start.eq(dma.write | self._reading | self._any_of(Command.CHECKSUM, Command.VERIFY)),
                 self._register.clear.eq(doing[Command.VERIFY]),
+                self._decoder.restart.eq(1),
+                self._launcher.run.eq(doing[Command.RUN]),
+                self._launcher.cancel.eq(doing[Command.CLAIM]),
             ]
-            m.d.sync += [
-                self.control.write.eq(doing[Command.CONTROL]),
-                self.engine.start.eq(doing[Command.RUN]),
-                self.engine.abort.eq(doing[Command.CLAIM] & self.engine.busy),
-            ]
-            with m.If(doing[Command.READ]):
-                m.d.sync += self._reply_words.eq(self._header.amount)
+            m.d.sync += self.control.write.eq(doing[Command.CONTROL])
+            with m.If(self._reading):
+                words = self._header.amount[: MAX_CODE_WORDS.bit_length()]
+                saved = Mux(doing[Command.READ_CODES], words[exact_log2(CODES_PACKED) :], 0)
+                m.d.sync += self._reply_words.eq(words - saved)
             with m.Elif(doing[Command.IDENTIFY]):
                 m.d.sync += self._reply_words.eq(len(self._identity) // WORD_BYTES)
             with m.Else():
@@ -214,15 +229,24 @@ class Executor(wiring.Component):
                 m.next = "skip to end"
 
     def _payload_states(self, m: Module) -> None:
-        """Gather the payload into words. Those to be written go to the DMA, and a seed stays in the register."""
-        dma, register, words_left = self._dma, self._register, self._words_left
+        """Gather the payload into words. Those to be written go to the DMA, and a seed stays in the register.
+
+        A request's bytes come with no gaps. The decoder never gets past the last, however many words it is to fill.
+        """
+        dma, register, decoder, words_left = self._dma, self._register, self._decoder, self._words_left
         with m.State("payload"):
-            m.d.comb += [self.i.ready.eq(1), register.from_link.eq(1), register.enable.eq(self.i.valid)]
-            with m.If(self.i.valid):
+            has_byte = ~self._decoding | decoder.gives
+            m.d.comb += [
+                self.i.ready.eq(~self._decoding | (decoder.takes & ~self.i.payload.last)),
+                decoder.step.eq(self._decoding),
+                register.from_link.eq(1),
+                register.enable.eq(has_byte),
+            ]
+            with m.If(has_byte):
                 m.d.sync += self._byte_index.eq(self._byte_index + 1)
                 with m.If(self._word_ends):
                     m.d.sync += words_left.eq(words_left - 1)
-                    with m.If(self._any_of(Command.WRITE, Command.WRITE_BYTES)):
+                    with m.If(self._storing):
                         m.next = "store word"
                     with m.Else():
                         m.next = "skip to end"
@@ -234,6 +258,8 @@ class Executor(wiring.Component):
                 m.next = "skip to end"
         with m.State("skip to end"):
             m.d.comb += self.i.ready.eq(1)
+            done = self._admission.outcome == Outcome.DONE
+            m.d.sync += self._silent.eq(self._header.quiet & done & (self._reply_words == 0))
             with m.If(self.i.valid & self.i.payload.last):
                 m.next = "work"
 
@@ -243,18 +269,21 @@ class Executor(wiring.Component):
         with m.State("work"):
             m.d.comb += [
                 dma.i.valid.eq(doing[Command.FILL]),
-                dma.o.ready.eq(~doing[Command.READ]),
+                dma.o.ready.eq(~self._reading),
                 register.enable.eq(dma.i.ready | (dma.o.valid & dma.o.ready)),
                 register.from_memory.eq(doing[Command.CHECKSUM]),
                 register.compare.eq(doing[Command.VERIFY] & dma.o.valid),
             ]
-            m.d.sync += self._words_left.eq(self._reply_words)
-            with m.If(~dma.busy | doing[Command.READ]):
+            read = self._header.amount[: MAX_CODE_WORDS.bit_length()]
+            m.d.sync += self._words_left.eq(Mux(self._reading, read, self._reply_words))
+            with m.If(~dma.busy & self._silent):
+                m.next = "header"
+            with m.Elif(~dma.busy | self._reading):
                 m.next = "reply header"
 
     def _reply_header_state(self, m: Module) -> None:
         """Send the request's header back, with three of its bytes replaced."""
-        replaced = {"version": VERSION, "code": self._admission.outcome, "words": self._words_left}
+        replaced = {"version": VERSION, "code": self._admission.outcome, "words": self._reply_words}
         with m.State("reply header"):
             m.d.comb += self.o.valid.eq(1)
             with m.Switch(self._byte_index):
@@ -269,24 +298,30 @@ class Executor(wiring.Component):
                     m.next = "next word"
 
     def _reply_payload_states(self, m: Module, identity_address: Signal, table_byte: Signal) -> None:
-        """Send words from the register at a byte a clock, or the identity or the status at a byte in three."""
+        """Send words from the register at a byte a clock, or the identity or the status at a byte in three.
+
+        Of each four codes that are packed, the first is kept back, and fills the top two bits of the other three.
+        """
         dma, register, index = self._dma, self._register, self._byte_index
-        from_register = self._any_of(Command.READ, Command.CHECKSUM)
+        from_register, packing = self._reading | self._doing[Command.CHECKSUM], self._doing[Command.READ_CODES]
+        kept, keeping = Signal(CODE_BITS, reset_less=True), index[: exact_log2(CODES_PACKED)] == 0
+        byte = Cat(register.word[:CODE_BITS], Mux(packing, kept[: 8 - CODE_BITS], register.word[CODE_BITS:8]))
         with m.State("next word"):
             m.d.comb += [dma.o.ready.eq(1), register.enable.eq(dma.o.valid), register.from_memory.eq(1)]
             with m.If(self._words_left == 0):
                 m.next = "finish"
-            with m.Elif(dma.o.valid | ~self._doing[Command.READ]):
+            with m.Elif(dma.o.valid | ~self._reading):
                 m.d.sync += self._words_left.eq(self._words_left - 1)
                 m.next = "reply byte"
         with m.State("reply byte"):
             m.d.comb += [
-                self.o.valid.eq(1),
-                self.o.payload.data.eq(Mux(from_register, register.word[:8], table_byte)),
+                self.o.valid.eq(~(packing & keeping)),
+                self.o.payload.data.eq(Mux(from_register, byte, table_byte)),
                 register.enable.eq(self.o.ready),
             ]
             with m.If(self.o.ready):
                 m.d.sync += [index.eq(index + 1), identity_address.eq(identity_address + 1)]
+                m.d.sync += kept.eq(Mux(keeping, register.word[:CODE_BITS], kept[8 - CODE_BITS :]))
                 with m.If(~from_register):
                     m.next = "look up"
                 with m.Elif(self._word_ends):

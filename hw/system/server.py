@@ -9,8 +9,9 @@ from amaranth.lib.wiring import In, Out
 from boards.ports import BytePort, ControlPort, LinkPort, MemoryPort
 
 from .arbiter import Arbiter
-from .executor import EnginePort, Executor
+from .executor import Executor
 from .framing import ReplyQueue, RequestQueue
+from .launcher import EnginePort
 from .slip import SlipReceiver, SlipSender
 
 

@@ -21,8 +21,10 @@ from scapy.layers.l2 import ARP, Ether
 from hw.driver.ddr3 import Window
 from hw.driver.pipeline import Pipeline
 from hw.driver.session import Session
-from hw.protocol import BAUD, MAX_WORDS, SLIP_END, VERSION, WINDOW, Command, Header, encode, slip_decode, slip_encode
+from hw.packets import encode, slip_decode, slip_encode
+from hw.protocol import BAUD, MAX_PACKET, MAX_WORDS, QUEUE_BYTES, SLIP_END, VERSION, Command, Header
 from ref_model.fixed import run_backbone
+from ref_model.frame_coding import FINE
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 
 from ..board.faults import MemoryFaults
@@ -30,8 +32,11 @@ from ..board.pin_rig import ADDRESSES, STALL_SECONDS
 from ..board.timed_link import stream
 from ..toolchain.runner import SETTINGS
 
-BACKBONE = seeded_backbone([LayerShape(4, group=1, stride=2, pool=2), LayerShape(4, pool=2)])
+BACKBONE = replace(
+    seeded_backbone([LayerShape(4, group=1, stride=2, pool=2), LayerShape(4, pool=2)]), frame_coding=FINE
+)
 SIDE = 32
+WINDOW = QUEUE_BYTES // MAX_PACKET  # full packets
 HOST_MAC, HOST_PORT = "02:00:00:00:00:99", 50_000
 BOARD_MAC, BOARD_IP, HOST_IP = ADDRESSES.mac.to_bytes(6).hex(":"), str(ADDRESSES.ip), str(ADDRESSES.host_ip)
 IDENTIFY = encode(Header(VERSION, Command.IDENTIFY, 0, 1, 0, 0, 0))

@@ -50,12 +50,12 @@ class SimulatedLink:
         return self._arriving.popleft()[1]
 
 
-def stream(pipeline: Pipeline, frames: Iterable[Frame]) -> Iterator[FrameResult]:
+def stream(pipeline: Pipeline, frames: Iterable[Frame], score: float = 0) -> Iterator[FrameResult]:
     """Keep the pipeline full, with no thread."""
     waiting = iter(frames)
     while True:
         while len(pipeline.jobs) < DEPTH and (frame := next(waiting, None)) is not None:
-            pipeline.submit(frame)
+            pipeline.submit(pipeline.encode(frame), score)
         if not pipeline.jobs:
             return
         if job := pipeline.step():

@@ -7,23 +7,28 @@ from hypothesis import strategies as st
 from boards.ddr3 import MemorySetup
 from hw import protocol
 from hw.config import SMALLEST
-from hw.protocol import Command, Header, Identity, checksum, decode, encode, slip_decode, slip_encode
+from hw.packets import checksum, decode, decode_reply, encode, encode_request, slip_decode, slip_encode
+from hw.protocol import Command, Header, Identity
+from ref_model.frame_coding import RUN_BYTES
 from ref_model.support.errors import UserError
 
 IDENTITY = Identity("b", "0123", 1, SMALLEST, 100, 150.0, MemorySetup(((0, 12, 2),), 32, 8, False))
 
 
 def test_a_packet_has_the_documented_bytes():
-    body = bytes.fromhex("01 04 0100 44332211 07000000 563412 01") + bytes(range(16))
-    header = Header(1, Command.WRITE, 1, 0x11223344, 7, 0x123456, 1)
+    body = bytes.fromhex("02 04 0100 332211 070000 a882 563412 01") + bytes(range(16))
+    header = Header(2, Command.WRITE, 1, 0x112233, 7, 0x123456, 1, skip=0x2A8, quiet=1)
     packet = body + zlib.crc32(body).to_bytes(4, "little")
     assert encode(header, bytes(range(16))) == packet
     assert decode(packet) == (header, bytes(range(16)))
+    assert encode_request(0x112233, 7, Command.WRITE, 0x123456, 1, bytes(range(16)), 0x2A8, True) == packet
+    assert decode_reply(0x112233, packet) == (Command.WRITE, 7, bytes(range(16)))
+    assert decode_reply(0x112234, packet) is None
 
 
-def test_the_largest_packet_fits_one_ethernet_frame_and_a_window_fits_the_board():
+def test_the_largest_packet_fits_one_ethernet_frame_and_holds_one_run_of_a_coded_frame():
     assert protocol.MAX_PACKET <= 1500 - 28
-    assert protocol.WINDOW * protocol.MAX_PACKET < protocol.QUEUE_BYTES - 16
+    assert protocol.MAX_WORDS * 16 == RUN_BYTES
 
 
 def test_a_field_that_does_not_fit_is_refused():

@@ -17,7 +17,8 @@ from bmyolo.targets.selection import open_target
 from hw.config import SMALLEST
 from hw.driver.channel import SilenceError
 from hw.driver.session import Session
-from hw.protocol import Command, decode
+from hw.packets import decode
+from hw.protocol import Command
 from ref_model.support.errors import UserError
 from sim.board.virtual_board import LOOPBACK, virtual_board
 from tests.board_rig import SIDE, TINY, assert_right, frames

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from hw.config import SMALLEST
-from hw.driver.channel import BoardBusyError, SilenceError
+from hw.driver.channel import SEQUENCES, BoardBusyError, SilenceError
 from hw.driver.pipeline import Pipeline
 from hw.driver.session import Session
-from hw.protocol import CLAIM_SECONDS, VERSION, Command, decode, encode
+from hw.packets import decode, encode
+from hw.protocol import CLAIM_SECONDS, VERSION, Command
 from ref_model.seeded import SMALL, LayerShape, seeded_backbone
 from ref_model.support.errors import UserError
 from sim.board.timed_link import SimulatedLink, stream
@@ -33,17 +34,17 @@ def test_a_link_that_drops_repeats_reorders_and_damages_gives_no_wrong_result(li
 
 
 def test_sequence_numbers_wrap(link):
-    """The board's 32 bits cannot be run through, so the link shifts the numbers on their way."""
+    """The board's 24 bits cannot be run through, so the link shifts the numbers on their way."""
     session = Session(link)
     with session:
         channel, send, receive = session.channel, link.send, link.receive
-        offset = (2**32 - 5 - channel._sequence) % 2**32
+        offset = (SEQUENCES - 5 - channel._sequence) % SEQUENCES
 
         def shifted(packet, by):
             header, payload = decode(packet)
-            return encode(header._replace(sequence=(header.sequence + by) % 2**32), payload)
+            return encode(header._replace(sequence=(header.sequence + by) % SEQUENCES), payload)
 
-        channel._sequence = 2**32 - 5
+        channel._sequence = SEQUENCES - 5
         link.send = lambda packet: send(shifted(packet, -offset))
         link.receive = lambda timeout: (packet := receive(timeout)) and shifted(packet, offset)
         requests = [channel.post(Command.STATUS) for _ in range(10)]
@@ -87,15 +88,15 @@ def test_a_frame_of_the_wrong_shape_or_type_is_refused(link):
     pipeline = Pipeline(Session(link), TINY, SIDE, SIDE)
     for frame in (np.zeros((SIDE, 64, 3), np.uint8), np.zeros((SIDE, SIDE, 3))):
         with pytest.raises(ValueError, match="expected uint8"):
-            pipeline.submit(frame)
+            pipeline.encode(frame)
 
 
-@pytest.mark.parametrize("steps", [1, 3, 5, 8, 12, 17, 25])
+@pytest.mark.parametrize("steps", [0, 1, 3, 5, 7, 9, 12])
 def test_a_reset_mid_frame_is_a_clear_error_and_the_next_run_is_right(link, steps):
     inputs, results = frames(3), []
     with loaded(link) as (_, pipeline), pytest.raises(UserError, match="the board was reset"):
         for frame in inputs:
-            pipeline.submit(frame)
+            pipeline.submit(pipeline.encode(frame))
         for step in range(10_000):
             if step == steps:
                 link.simulator.reset()
@@ -124,7 +125,7 @@ def test_a_client_that_dies_mid_run_is_outwaited_and_leaves_nothing_stale(link):
     dead = Session(link).__enter__()
     pipeline = Pipeline(dead, backbone, SIDE, SIDE)
     dead.load(pipeline.program)
-    pipeline.submit(frames(1)[0])
+    pipeline.submit(pipeline.encode(frames(1)[0]))
     while pipeline.jobs[0].started is None:
         pipeline.step()
     assert dead.status().busy

@@ -7,7 +7,8 @@ from hw.compiler import compile_program
 from hw.config import SMALLEST
 from hw.estimates.link import ETHERNET_OVERHEAD, SHELL_MBIT, Wire, estimate_link
 from hw.estimates.timing import estimate
-from hw.protocol import Command, decode, slip_encode
+from hw.packets import decode, slip_encode
+from hw.protocol import Command
 from ref_model.seeded import LayerShape, seeded_backbone, seeded_frame
 from sim.board.timed_link import open_bench, stream
 from tests.board_rig import SIDE, TINY, frames, link, loaded  # noqa: F401

@@ -6,7 +6,8 @@ from amaranth.back import rtlil
 from amaranth.sim import Simulator
 
 from hw.flows.synthesis import run_yosys
-from hw.protocol import CRC_BYTES, MAX_WORDS, Header, encode
+from hw.packets import encode
+from hw.protocol import CRC_BYTES, MAX_WORDS, Header
 from hw.system.framing import PacketChecker, ReplyQueue, RequestQueue
 
 
