@@ -17,8 +17,9 @@ from PIL import Image
 from hw.result import EngineResult
 from ref_model.backbone import Frame, FrameResult, Maps
 from ref_model.formats.names import name_key
+from ref_model.frame_coding import received
 from ref_model.graph import Floats
-from ref_model.host.boxes import find_boxes
+from ref_model.host.boxes import Cells, find_boxes
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import Head
 from ref_model.model import Model
@@ -27,7 +28,7 @@ from ref_model.shapes import IMAGE
 from ref_model.support.errors import UserError
 
 from .defaults import BOARD, IOU, SCORE
-from .images import ImageLike, Placement, fit_image, open_image
+from .images import ImageLike, Placement, fit_image, letterbox_grey, open_image
 from .media.newest import newest
 from .models import open_model, with_input_size
 from .targets.read_ahead import CLOSE_SECONDS, shared_source
@@ -106,7 +107,7 @@ def _class_indices(wanted: Iterable[str | int], names: Sequence[str]) -> list[in
 class Detector:
     """Finds objects in images, with the backbone on any target and the head on this computer.
 
-    ``model`` is a model file, or with ``weights`` a Darknet cfg or built-in name; by default, the bundled model.
+    ``model`` is a model or ONNX file, or with ``weights`` a Darknet cfg or built-in name; by default, the bundled one.
     ``on`` is ``ref``, ``cocotb``, ``sim``, ``udp://HOST``, ``serial://PORT`` or a list of them. It opens on first use
     and stays open until ``close`` or the end of a ``with`` block. ``size`` is a side or (width, height).
     ``threads`` is for the float layers: by default ``OMP_NUM_THREADS``, or else every core.
@@ -153,7 +154,7 @@ class Detector:
     def describe(self) -> str:
         """One line: the arithmetic, the input size and the thresholds."""
         graph, backbone = self.model.network.graph, self.model.backbone
-        groups = " ".join(str(layer.group or "all") for layer in backbone.layers) if backbone else ""
+        groups = " ".join(str(layer.group or "all") for layer in backbone.without_gates().layers) if backbone else ""
         arithmetic = f"fixed-point BM backbone, G = {groups}" if backbone else "float network"
         return f"{arithmetic}; {graph.width}x{graph.height} {self.resize}; score {self.score}, IoU {self.iou}"
 
@@ -201,43 +202,54 @@ class Detector:
             for index, source, arrived in arrivals:
                 start = time.perf_counter()
                 image = open_image(source)
-                frame, placement = self.fit(image)
+                frame, placement = self._fitted(image)
                 path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
                 waiting.append(_Prepared(index, path, image, placement, arrived, time.perf_counter() - start))
                 yield frame
 
-        outputs = self._backbone_outputs(frames(), live)
+        score = self.score  # a board leaves out the cells that cannot reach it, so it holds for the whole stream
+        outputs = self._backbone_outputs(frames(), live, score)
         try:
             for output in outputs:
-                yield self._result(waiting.popleft(), output)
+                yield self._result(waiting.popleft(), output, score)
         finally:
             closed.set()
             outputs.close()
 
     def fit(self, image: ImageLike) -> tuple[Frame, Placement]:
-        """The first step of ``detect``, for callers that run the backbone themselves."""
-        graph = self.model.network.graph
-        return fit_image(image, graph.height, graph.width, self.resize)
+        """The first step of ``detect``, for callers that run the backbone themselves.
+
+        The frame is what the engine must find in its memory: it has been through the model's frame coding.
+        """
+        frame, placement = self._fitted(image)
+        return received(frame, self.model.backbone.frame_coding) if self.model.backbone else frame, placement
 
     def finish(self, maps: Maps, placement: Placement) -> list[Detection]:
         """The last step of ``detect``: from the backbone's maps to boxes."""
         assert isinstance(self._host, Head), "a float network has no backbone"
-        return self._detections(self._host.run(maps), placement)
+        return self._detections(self._host.candidates(maps, self.score), placement, self.score)
 
-    def _backbone_outputs(self, frames: Iterator[Frame], live: bool) -> Generator[FrameResult | Frame, None, None]:
+    def _fitted(self, image: ImageLike) -> tuple[Frame, Placement]:
+        graph = self.model.network.graph
+        return fit_image(image, graph.height, graph.width, self.resize, letterbox_grey(graph))
+
+    def _backbone_outputs(
+        self, frames: Iterator[Frame], live: bool, score: float
+    ) -> Generator[FrameResult | Frame, None, None]:
         """A float network has no backbone, so its frames pass through."""
         yield from self._open().run(frames, live) if self.model.backbone else frames
 
-    def _result(self, prepared: _Prepared, output: FrameResult | Frame) -> Result:
+    def _result(self, prepared: _Prepared, output: FrameResult | Frame, score: float) -> Result:
         start = time.perf_counter()
+        raw: Mapping[int, Floats | Cells]
         if isinstance(output, FrameResult):
             assert isinstance(self._host, Head)
-            raw, backbone = self._host.run(output.maps), output
+            raw, backbone = self._host.candidates(output.maps, score), output
         else:
             assert isinstance(self._host, FloatRunner)
             raw, backbone = self._host.run({IMAGE: unit_range(output)}), FrameResult({})
         head_done = time.perf_counter()
-        detections = self._detections(raw, prepared.placement)
+        detections = self._detections(raw, prepared.placement, score)
         done = time.perf_counter()
         seconds = {
             "latency_ms": done - prepared.arrived,
@@ -260,8 +272,8 @@ class Detector:
                 )
             return self._target
 
-    def _detections(self, raw: Mapping[int, Floats], placement: Placement) -> list[Detection]:
-        boxes = find_boxes(self.model.network.graph, raw, self.score, self.iou, self.classes)
+    def _detections(self, raw: Mapping[int, Floats | Cells], placement: Placement, score: float) -> list[Detection]:
+        boxes = find_boxes(self.model.network.graph, raw, score, self.iou, self.classes)
         rows = zip(
             placement.to_image(boxes.corners).tolist(), boxes.scores.tolist(), boxes.classes.tolist(), strict=True
         )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
 from ref_model.backbone import Frame
-from ref_model.graph import Floats
+from ref_model.graph import AnchorFreeYolo, Floats, Graph, SigmoidYolo
 from ref_model.support.errors import UserError
 
 from .bit_depth import to_8_bits, with_8_bits
@@ -19,7 +19,7 @@ IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .bmp .gif .webp .avif .tif .tiff .pbm .pgm .ppm .pnm".split()
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM")
-LETTERBOX_GREY = 128
+LETTERBOX_GREY, ULTRALYTICS_GREY = 128, 114
 
 ImageLike = str | os.PathLike[str] | NDArray | Image.Image
 
@@ -114,15 +114,22 @@ class Placement:
         return np.tile([self.size, self.offset, self.extent], 2)
 
 
-def fit_image(source: ImageLike, height: int, width: int, resize: str = "stretch") -> tuple[Frame, Placement]:
-    """Stretch the image over the frame, or for ``letterbox`` centre it on grey with its proportions kept."""
+def letterbox_grey(graph: Graph) -> int:
+    """The border that this kind of network is trained with."""
+    return ULTRALYTICS_GREY if isinstance(graph.nodes[-1], SigmoidYolo | AnchorFreeYolo) else LETTERBOX_GREY
+
+
+def fit_image(
+    source: ImageLike, height: int, width: int, resize: str = "stretch", grey: int = LETTERBOX_GREY
+) -> tuple[Frame, Placement]:
+    """Stretch the image over the frame, or for ``letterbox`` centre it on ``grey`` with its proportions kept."""
     image = open_image(source)
     extent = (width, height)
     if resize == "letterbox":
         scale = min(width / image.width, height / image.height)
         extent = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     left, top = (width - extent[0]) // 2, (height - extent[1]) // 2
-    frame = np.full((height, width, 3), LETTERBOX_GREY, np.uint8)
+    frame = np.full((height, width, 3), grey, np.uint8)
     resized = image.resize(extent, Image.Resampling.BILINEAR, reducing_gap=3)
     frame[top : top + extent[1], left : left + extent[0]] = np.asarray(resized)
     return frame, Placement(image.size, (left, top), extent)

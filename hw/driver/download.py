@@ -9,32 +9,21 @@ from numpy.typing import NDArray
 
 from ref_model.backbone import Maps
 from ref_model.codes import Codes
-from ref_model.fast.jit import compiled
 from ref_model.gates import Gate
-from ref_model.support.integers import ceil_div
 
-from ..config import WORD_CHANNELS
-from ..instructions import CODE_BITS, byte_codes
+from ..instructions import byte_codes
 from ..program import MapRegion
-from ..protocol import CODES_PACKED, PACKED_BYTES, Command
-from ..transfers import PACKED_WORD_BYTES, Read, plan_reads
+from ..protocol import PACKED_BYTES, Command
+from ..transfers import Read, plan_reads
 from .channel import Channel, Request
 
-_CODE_OF_BITS = byte_codes(np.arange(256, dtype=np.uint8) % 2**CODE_BITS)
 
-
-@compiled()
-def _unpack(packed: NDArray[np.uint8], places: NDArray[np.intp], table: Codes, words: Codes) -> None:
-    """Row ``n`` of ``packed`` (words, 12) becomes row ``places[n]`` of ``words`` (words, 16)."""
-    for index in range(len(places)):
-        source, word = packed[index], words[places[index]]
-        for group in range(WORD_CHANNELS // CODES_PACKED):
-            first = 0
-            for byte in range(PACKED_BYTES):
-                bits = source[PACKED_BYTES * group + byte]
-                word[CODES_PACKED * group + 1 + byte] = table[bits]
-                first |= np.int64(bits) >> CODE_BITS << (8 - CODE_BITS) * byte
-            word[CODES_PACKED * group] = table[np.uint8(first)]
+def _unpacked(packed: bytes) -> NDArray[np.uint8]:
+    """(words, 16) as memory holds them, but for the top two bits of each byte, which no code uses."""
+    # Each group of three bytes, with one more to make an integer.
+    groups = np.ndarray(len(packed) // PACKED_BYTES, "<u4", packed + b"\0", strides=PACKED_BYTES).copy()
+    first = groups >> 6 & 0x03 | groups >> 12 & 0x0C | groups >> 18 & 0x30
+    return (groups << 8 | first).view(np.uint8).reshape(-1, WORD_BYTES)
 
 
 @dataclass
@@ -52,18 +41,13 @@ class _Fetch:
 
     def codes(self) -> Codes:
         """Cells that were not fetched are zeros."""
-        (height, width, channels), planes = self.region.shape, self.region.planes
-        data = np.frombuffer(bytearray().join([each.reply or b"" for each in self.requests]), np.uint8)
+        region, words = self.region, _unpacked(b"".join([each.reply or b"" for each in self.requests]))
         if self.cells is None:
-            packed = data.reshape(-1, PACKED_WORD_BYTES)
-            places = np.arange(planes)[:, None] + planes * np.arange(height * width)
-        else:
-            padded = CODES_PACKED * ceil_div(planes, CODES_PACKED)
-            packed = data.reshape(-1, padded, PACKED_WORD_BYTES)[:, :planes].reshape(-1, PACKED_WORD_BYTES)
-            places = planes * self.cells[:, None] + np.arange(planes)
-        words = np.zeros((self.region.words, WORD_CHANNELS), np.int8)
-        _unpack(np.ascontiguousarray(packed), places.ravel(), _CODE_OF_BITS, words)
-        return words.reshape(height, width, -1)[..., :channels]
+            return region.unpack(words[: region.words].tobytes())
+        codes, channels = np.zeros(region.shape, np.int8), region.shape[2]
+        if len(self.cells):
+            codes.reshape(-1, channels)[self.cells] = byte_codes(words.reshape(len(self.cells), -1)[:, :channels])
+        return codes
 
 
 class Download:

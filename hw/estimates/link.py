@@ -7,16 +7,19 @@ and reads bring the maps down. Requests and replies share the two wires, so each
 from dataclasses import dataclass
 from typing import Self
 
-from boards.board import Board
+from boards.board import Board, board_named
 from boards.ddr3 import WORD_BYTES
 from ref_model.backbone import COLOURS, Backbone
 from ref_model.frame_coding import PLAIN, coded_bytes
 from ref_model.support.integers import ceil_div
 
+from ..compiler import outline_program
+from ..config import engine_for
 from ..packets import slip_encode
 from ..program import MapRegion
 from ..protocol import EMPTY_PACKET, MAX_PACKET, QUEUE_PACKETS, SLIP_ESCAPED
 from ..transfers import ANSWER_EVERY, PACKED_WORD_BYTES, WINDOW_BYTES, Read, frame_writes, plan_reads
+from .timing import estimate
 
 ETHERNET_OVERHEAD = 8 + 14 + 20 + 8 + 4 + 12  # preamble, three headers, frame check, gap
 HOST_LATENCY = 200e-6  # assumed, from the end of a reply on the wire until the driver has it
@@ -139,3 +142,10 @@ def estimate_link(
     return LinkEstimate(
         bytes_up, bytes_down, wire.bytes_for(*up), wire.bytes_for(*down), writes, reads, alone, streaming
     )
+
+
+def board_rate(backbone: Backbone, height: int, width: int, board: str) -> float:
+    """Frames a second of a stream over the board's Ethernet, with a host that keeps up. It reads no weight."""
+    described = board_named(board)
+    cycles = estimate(outline_program(backbone, engine_for(board), height, width), described.clocks).cycles
+    return estimate_link(described, Wire.ethernet(described), cycles, backbone, height, width).frames_per_second

@@ -13,7 +13,6 @@ from ..group_sizes import group_sizes
 
 if TYPE_CHECKING:
     from boards.board import Board
-    from hw.program import Program
     from ref_model.model import Model
 
 _LIMITS = {"upload": "the upload", "engine": "the engine", "download": "the download", "host": "this host"}
@@ -41,18 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def _end_to_end(model: "Model", board: "Board", baud: int | None, program: "Program", cycles: int) -> dict[str, Any]:
+def _end_to_end(model: "Model", board: "Board", baud: int | None, cycles: int) -> dict[str, Any]:
     from bmyolo.targets.read_ahead import live_depth
     from hw.estimates.end_to_end import estimate_end_to_end
     from hw.estimates.host import measure_host
     from hw.estimates.link import Wire, estimate_link
-    from ref_model.backbone import COLOURS
 
     graph, backbone, host = model.network.graph, model.backbone, measure_host()
     assert backbone
     wire = Wire.serial(baud) if baud else Wire.ethernet(board)
-    map_words = [program.slots[0].maps[node].words for node in backbone.outputs]
-    link = estimate_link(board, wire, cycles, graph.height * graph.width * COLOURS, map_words)
+    link = estimate_link(board, wire, cycles, backbone, graph.height, graph.width)
     whole = estimate_end_to_end(graph, backbone, link, host)
     live_latency = whole.latency_with(live_depth(1))
     return {
@@ -105,7 +102,7 @@ def describe(model: "Model", board: str, baud: int | None = None) -> dict[str, A
     layers = [
         {
             "kernel": f"{layer.size}x{layer.size}/{layer.stride}",
-            "output": "{1}x{0}x{2}".format(*shapes[node + bool(layer.pool)]),
+            "output": "{1}x{0}x{2}".format(*shapes[node]),
             "group": layer.group,
             "terms": work.terms,
             "cycles": cycles,
@@ -114,7 +111,7 @@ def describe(model: "Model", board: str, baud: int | None = None) -> dict[str, A
     ]
     return facts | {
         "runs": True,
-        **_end_to_end(model, described, baud, program, timing.cycles),
+        **_end_to_end(model, described, baud, timing.cycles),
         "layers": layers,
         "cycles": timing.cycles,
         "frames_per_second": 1 / clocks.seconds(timing.cycles),
