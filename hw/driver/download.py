@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from boards.ddr3 import WORD_BYTES
 from ref_model.backbone import Maps
 from ref_model.codes import Codes
 from ref_model.gates import Gate
