@@ -19,7 +19,7 @@ _FLAT = 1e-6, 1e6  # outside these magnitudes, no gain changes
 
 _EXPONENT, _MANTISSA = 0x7F800000, 0x007FFFFF
 _FIRST, _LAST = value([1, MAX_CODE])
-_FLUSHED, _SATURATED = np.float32(2 ** (np.array([LOWEST_LEVEL - 0.5, MAX_CODE + 0.5]) / STEPS))
+_FLUSHED, _SATURATED = (np.float32(2 ** (level / STEPS)) for level in (LOWEST_LEVEL - 0.5, MAX_CODE + 0.5))
 # The mantissas of an octave's codes after its first. The last carries into the exponent.
 _NEXT_VALUES = tuple(np.round((value(np.arange(1, STEPS + 1)) - 1) * 2**FLOAT_MANTISSA_BITS).astype(np.int32))
 
@@ -28,7 +28,7 @@ _NEXT_VALUES = tuple(np.round((value(np.arange(1, STEPS + 1)) - 1) * 2**FLOAT_MA
 def _table(activation: str) -> NDArray[np.int32]:
     """For each key, the gain in the low half and the slope in the high half."""
     keys = np.arange(2 ** (32 - _KEY_SHIFT), dtype=np.uint32) << _KEY_SHIFT
-    limits = np.float32(_FLAT).view(np.uint32)
+    limits = np.array(_FLAT, np.float32).view(np.uint32)
     starts = np.clip(keys & (_EXPONENT | _MANTISSA), *limits) | keys & 2**31
     below, above = (ends.view(np.float32).astype(float) for ends in (starts, starts + 2**_KEY_SHIFT))
     slopes = (above * gain(activation, above) - below * gain(activation, below)) / (above - below)

@@ -25,7 +25,7 @@ _MAGNITUDE = 0x7FFFFFFF
 
 
 @compiled()
-def _largest_bits(bits: NDArray[np.int32]) -> int:
+def _largest_bits(bits: NDArray[np.int32]) -> np.int32:
     """Of floats' magnitudes. In one pass, where NumPy needs two."""
     largest = np.int32(0)
     for at in range(len(bits)):
@@ -68,7 +68,7 @@ def _pack(numbers: Format, code: Code, weights: Memory, terms: Memory, gains: Me
             (out + (block * out.shape[1] + step) * (LANES * numbers.slots)).store(vector)
 
 
-def _word_gain(largest_bits: ArrayLike) -> Floats:
+def _word_gain(largest_bits: ArrayLike) -> NDArray:
     return _LARGEST_WORD / np.maximum(np.asarray(largest_bits, np.int32).view(np.float32), np.float32(_LEAST_SIZE))
 
 
@@ -93,7 +93,7 @@ def _sums(
         scale = WORD_ONE / gain / gains
     else:
         source.inside[:] = maps
-        scale = gains = np.ones(columns.shape[1], np.float32)
+        scale = gains = np.ones_like(columns[0])
     loop.interleave(flat)
     _pack(numbers)(columns, loop.terms, gains, packed)
     corners, bias = source.corners(stride), widened(np.broadcast_to(bias, filters), len(scale))

@@ -157,11 +157,9 @@ class _Visit:
             error, first = (self.errors + index).broadcast(LANES), index * vectors * LANES
             high, low = (Variable(error.like(each)) for each in FLOATS.no_terms)
             for vector in code.range(0, vectors):
-                x, w = (
-                    (self.window + self.offsets[vector]).load(LANES),
-                    (self.weights + first + vector * LANES).load(LANES),
-                )
-                high.value, low.value = FLOATS.extremes((high.value, low.value), (x * w, x * w))
+                x = (self.window + self.offsets[vector]).load(LANES)
+                term = x * (self.weights + first + vector * LANES).load(LANES)
+                high.value, low.value = FLOATS.extremes((high.value, low.value), (term, term))
             extremes = high.value, low.value
             for bit in range(LANES.bit_length() - 1):
                 extremes = _across(extremes, [lane ^ 1 << bit for lane in range(LANES)])
@@ -209,7 +207,10 @@ def _add_gradients(
                         mask,
                     )
                     with code.when(mask.compare("!=", 0)):
-                        visit.long_group(code) if group == LONG else visit.short_groups(code, group)
+                        if group == LONG:
+                            visit.long_group(code)
+                        else:
+                            visit.short_groups(code, group)
 
 
 @generated
@@ -267,12 +268,3 @@ class WinnerGradients:
             if self._in_weights:
                 _move(True)(for_weights[branch], terms, for_packed)
         return for_weights
-
-
-def gradients(maps: Floats, weights: Floats, group: int, stride: int, errors: Floats) -> tuple[Floats, Floats]:
-    """``neuron.gradients`` for (branches, filters, size, size, channels) weights."""
-    from . import neuron
-
-    columns = weights.reshape(*weights.shape[:2], -1).swapaxes(1, 2)
-    for_maps, for_columns = neuron.gradients(maps, columns, group, weights.shape[2], stride, errors)
-    return np.ascontiguousarray(for_maps), np.ascontiguousarray(for_columns.swapaxes(1, 2)).reshape(weights.shape)

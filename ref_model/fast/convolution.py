@@ -15,7 +15,7 @@ from . import simd
 from .formats import BYTES, EXACT_WORDS, Format
 from .group_loop import SHORT_GROUPS, group_loop
 from .jit import compiled
-from .padding import NO_TERM, Indices, PaddedMaps
+from .padding import NO_TERM, Indices, PaddedMaps, contiguous
 from .simd import LANES, TABLE_LENGTH, VECTOR_BYTES
 from .staging import Code, Memory, generated
 
@@ -65,7 +65,7 @@ class Convolution:
         self._weights = self._loop.blank_weights(layer.filters)
         self.width = len(self._weights) * LANES  # the filters, and zeros that fill the last vector
         self._ones = np.ones(self.width, np.float32)
-        by_filter = np.require(layer.weights.swapaxes(0, 1).reshape(layer.filters, -1), np.int8, "CW")
+        by_filter = contiguous(layer.weights.swapaxes(0, 1).reshape(layer.filters, -1), np.int8)
         self._weights.fill(0)
         _pack(by_filter, self._loop.terms, self._loop.numbers.of_codes(CODES_BY_INDEX), self._weights)
 
@@ -117,6 +117,6 @@ class FrameConvolution(Convolution):
         if inputs.shape[2] != COLOURS or self._channels != COLOURS * self._parts:
             raise ValueError(f"a frame, and the layer that reads it, must have {COLOURS} channels")
         padded = self._loop.padded((1, *inputs.shape[:2], self._channels), self._loop.numbers.dtype)
-        rows, source = np.require(inputs, requirements="CW").reshape(len(inputs), -1), padded.frames[0]
+        rows, source = contiguous(inputs, np.uint8).reshape(len(inputs), -1), padded.frames[0]
         _look_up_rows(self._by_grey, rows, padded.rows() // self._parts, source.view(self._by_grey.dtype))
         return padded, source

@@ -17,8 +17,8 @@ from ..layers import AddLayer, BMLayer, Layer, PoolLayer, padding
 from ..support.integers import ceil_div
 from .convolution import CODES_BY_INDEX, Convolution, FrameConvolution
 from .jit import compiled
-from .padding import widened
-from .rounding import FLOAT_MANTISSA_BITS, Requantiser, encode  # noqa: F401
+from .padding import contiguous, widened
+from .rounding import Requantiser
 from .simd import LANES, TABLE_LENGTH, aligned_empty
 
 Result = TypeVar("Result")
@@ -106,7 +106,7 @@ def _add(inputs: Codes, layer: AddLayer) -> Codes:
         raise ValueError(fault)
     (terms, requantiser), codes = _add_stage(layer), aligned_empty(layer.shape(inputs.shape), np.int8)
     sums = aligned_empty(codes.shape, np.float32).reshape(-1, layer.filters)
-    _add_halves(np.require(inputs, np.int8, "CW").reshape(len(sums), -1), terms, sums)
+    _add_halves(contiguous(inputs, np.int8).reshape(len(sums), -1), terms, sums)
     requantiser.write(sums, codes)
     return codes
 
@@ -132,7 +132,7 @@ def _pool_rows(rows: Codes, size: int, stride: int, before: int, channels: int, 
 
 def _pool(inputs: Codes, layer: PoolLayer) -> Codes:
     height, _, channels = inputs.shape
-    rows = np.require(inputs, np.int8, "CW").reshape(height, -1)
+    rows = contiguous(inputs, np.int8).reshape(height, -1)
     out = rows[:: layer.stride].copy()
     _pool_rows(rows, layer.size, layer.stride, padding(layer.size)[0], channels, out)
     pixels = out.view(f"V{channels}")[:, :: layer.stride]  # NumPy copies a whole pixel sooner than its channels

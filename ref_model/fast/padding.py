@@ -15,6 +15,20 @@ NO_TERM = -1  # in a place that a window does not fill; its weight is zero
 Indices = NDArray[np.intp]
 
 
+def contiguous(array: NDArray, dtype: DTypeLike) -> NDArray:
+    """And writable, or Numba would compile each kernel a second time."""
+    return np.require(array, dtype, ["C", "W"])
+
+
+def widened(array: NDArray, length: int, dtype: DTypeLike = np.float32) -> NDArray:
+    """``contiguous``, with zeros to this ``length`` on its last axis."""
+    if array.shape[-1] == length:
+        return contiguous(array, dtype)
+    wide = np.zeros((*array.shape[:-1], length), dtype)
+    wide[..., : array.shape[-1]] = array
+    return wide
+
+
 def pieces(window: int, row: int, group: int, width: int) -> Indices:
     """(groups, pieces, width): each group's terms, cut into pieces that lie side by side in one ``row`` of a window."""
     cuts = np.union1d(range(0, window, row), [*range(0, window, group), window]).tolist()
@@ -45,7 +59,7 @@ class PaddedMaps:
         (before, _), outer = padding(size), (height + size - 1, width + size - 1, channels)
         self._row, self._pitch = size * channels, math.prod(outer[1:])
         if maps is not None and size == 1 and not slack:
-            self.frames, maps = np.require(maps, dtype, "CW").reshape(frames, -1), None
+            self.frames, maps = contiguous(maps, dtype).reshape(frames, -1), None
         else:
             self.frames = simd.aligned_zeros((frames, math.prod(outer) + slack), dtype)
         padded = self.frames[:, : math.prod(outer)].reshape(frames, *outer)
@@ -69,12 +83,3 @@ class PaddedMaps:
     def offsets(self, terms: Indices) -> Indices:
         rows, places = np.divmod(np.maximum(terms, 0), self._row)
         return rows * self._pitch + places
-
-
-def widened(array: NDArray, length: int, dtype: DTypeLike = np.float32) -> NDArray:
-    """Contiguous and writable, as kernels are compiled for, and with zeros to this ``length`` on its last axis."""
-    if array.shape[-1] == length:
-        return np.require(array, dtype, "CW")
-    wide = np.zeros((*array.shape[:-1], length), dtype)
-    wide[..., : array.shape[-1]] = array
-    return wide

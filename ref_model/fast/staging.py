@@ -197,7 +197,7 @@ _emitters: dict[str, Callable[..., None]] = {}
 
 
 @extending.intrinsic(prefer_literal=True)
-def _emit(typing: Any, name: types.StringLiteral, arrays: types.BaseTuple) -> Any:
+def _emit(typing: Any, name: types.StringLiteral, arrays: Any) -> Any:
     if any(kind.layout != "C" for kind in arrays):
         raise TypeError(f"{name.literal_value} needs contiguous arrays, not {arrays}")
 
@@ -224,7 +224,7 @@ def generated(emit: Callable[..., None]) -> Callable[..., Callable[..., None]]:
         _emitters[name] = lambda *arguments: emit(*settings, *arguments)
 
         def kernel(*arrays: NDArray) -> None:
-            _emit(name, arrays)  # type: ignore[call-arg]
+            _emit(name, arrays)  # type: ignore[arg-type, call-arg]
 
         kernel.__module__, kernel.__qualname__ = emit.__module__, name
         return compiled()(kernel)

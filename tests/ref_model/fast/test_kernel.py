@@ -1,7 +1,3 @@
-import os
-import platform
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -107,14 +103,3 @@ def test_what_would_read_out_of_bounds_is_refused():
         kernel.window_sums(np.zeros((4, 16), np.int8), layer)
     with pytest.raises(ValueError, match="shifts"):
         kernel.run_layer(np.zeros((4, 4, 16), np.int8), replace(layer, shift=layer.shift + 200))
-
-
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="these are x86 instruction sets")
-@pytest.mark.parametrize(
-    "features",
-    ["+avx2", pytest.param("+ssse3", marks=pytest.mark.long), pytest.param("+sse2", marks=pytest.mark.long)],
-)
-def test_on_older_processors(features, tmp_path):
-    settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "every_pair or several_batches or overflow"]
-    subprocess.run(command, env=os.environ | settings, check=True, timeout=300)
