@@ -76,7 +76,7 @@ def _sets(window: int, row: int, group: int) -> tuple[int, Indices, Indices]:
     vectors = pieces(window, row, window, LANES)[0]
     terms = np.pad(vectors, ((0, -len(vectors) % _SET), (0, 0)), constant_values=NO_TERM).reshape(-1, _SET, LANES)
     swapped = terms.reshape(len(terms), _SET, -1, _SET).swapaxes(1, 3).reshape(terms.shape)
-    return group, terms[..., 0], swapped if group > 1 else terms
+    return group, terms[..., 0], np.ascontiguousarray(swapped) if group > 1 else terms
 
 
 def _extremes(terms: list[Value]) -> Extremes:

@@ -125,7 +125,7 @@ class GroupLoop:
             by_tap = np.arange(window).reshape(-1, channels)
             terms = np.pad(by_tap, ((0, 0), (0, self.channels - channels)), constant_values=NO_TERM)
             starts = np.arange(0, terms.size, slots * group)[:, None]
-            terms = terms.reshape(-1, slots, group).transpose(0, 2, 1)
+            terms = np.ascontiguousarray(terms.reshape(-1, slots, group).swapaxes(1, 2))
         else:
             self.channels = channels
             terms = pieces(window, size * channels, window if group == 1 else group, slots)

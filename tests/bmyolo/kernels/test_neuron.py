@@ -58,6 +58,7 @@ def test_the_number_of_threads_changes_only_the_order_of_additions(monkeypatch):
         (1, 1, 3, 6, 2),
         (1, 2, 6, 1, 2),
         (1, 4, 48, 1, 1),
+        (1, 4, 8, 1, 1),
         (1, 4, 20, 3, 2),
         (1, 4, 7, 3, 1),
         (1, 7, 9, 3, 1),
