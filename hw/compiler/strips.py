@@ -76,7 +76,7 @@ def _strip_cycles(rows: int, window: Window, load: Workload, config: EngineConfi
     loading = max(places, read / WORDS_A_CYCLE)
     tiles = tile_count(rows, window, config)
     written = rows * window.width * (load.plain + (load.pool.stride**-2 if load.pool else 0))
-    storing = tiles * config.pixels * (1 + (load.plain and bool(load.pool))) + _JOB_CYCLES
+    storing = max(tiles * config.pixels, written) + _JOB_CYCLES
     computing = load.blocks * max(tiles * (load.clocks + TILE_GAP) / _ARRAY_CLOCKS_A_CYCLE, storing)
     moving = load.blocks * (load.weight_words * (tiles if load.streamed else 1) + written) / WORDS_A_CYCLE
     # The part of the next strip that has no room in the buffer must wait for this one to end.

@@ -68,7 +68,7 @@ class _Timeline:
         self._memory = max(self._memory, self._last_start) + moved / WORDS_A_CYCLE
         self._loads_paid, self._last_start, end = run.loads, start, max(end, self._memory)
 
-        walk = max(store.rows * store.columns * (2 if plain and pooled else 1), (plain + pooled) / WORDS_A_CYCLE)
+        walk = max(store.rows * store.columns + pooled * store.plain, (plain + pooled) / WORDS_A_CYCLE)
         self._store = max(max(self._store + _STORE_GAP, first_tile) + walk + store.spare, end + pixels)
         self._array = max(end, self._store - walk * SUMS_DEPTH / store.pixels)
         self._freed_from.append(self._array - tile)

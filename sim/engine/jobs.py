@@ -174,7 +174,7 @@ class CocotbTarget:
     def __exit__(self, *exception: object) -> None:
         """Each frame has a simulation of its own, so nothing is left open."""
 
-    def run(self, frames: Iterable[Frame], live: bool = False) -> Iterator[EngineResult]:
+    def run(self, frames: Iterable[Frame], live: bool = False, score: float = 0.0) -> Iterator[EngineResult]:
         if (seconds := expected_seconds(self.program, self._conditions)) >= _NOTICE_SECONDS:
             log.info("Under cocotb a frame of this model takes roughly %.0f seconds", seconds)
         for frame in frames:

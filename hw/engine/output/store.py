@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from hw.config import WORD_CHANNELS, EngineConfig
@@ -12,12 +13,13 @@ from hw.instructions import CODE_BITS, OPCODE_BITS, Bias, FilterSetting, Opcode,
 from ..instance import REQUANTISER, instantiate
 from ..layouts import layout_of, sums_layout
 from ..memory import output_layout
-from ..pipeline import delayed
+from ..pipeline import delayed, wire
 from .pool import Pool
 from .requantiser import Requantiser, TableWrite
 
 _Fields = data.UnionLayout({"table": layout_of(Table), "bias": layout_of(Bias), "store": layout_of(Store)})
 Order = data.StructLayout({"fields": _Fields, "opcode": OPCODE_BITS})
+_HELD_WORDS = 32
 
 
 class _Axis:
@@ -43,10 +45,20 @@ class _Axis:
         ]
 
 
-class StoreUnit(wiring.Component):
-    """Walks a strip's raster, one pixel a clock, or every other clock if it writes both maps.
+def _held(m: Module, codes: Any, put: Value, take: Value) -> Value:
+    """The oldest of the words that were put. Its user keeps count."""
+    m.submodules.held = memory = Memory(shape=codes.shape(), depth=_HELD_WORDS, init=[])
+    write, read = memory.write_port(), memory.read_port(domain="comb")
+    m.d.comb += [write.data.eq(codes), write.en.eq(put)]
+    m.d.sync += [write.addr.eq(write.addr + put), read.addr.eq(read.addr + take)]
+    return read.data
 
-    Its pipeline never stalls: a pixel enters only while the writer has ``room``.
+
+class StoreUnit(wiring.Component):
+    """Walks a strip's raster, one pixel a clock, and gives one word a clock.
+
+    Its pipeline never stalls: a pixel enters only while the writer has ``room``. If it writes both maps, it holds the
+    pooled words back and pauses now and then to give them in a burst, since DDR3 is slow to change between two rows.
 
     Ports:
         i: ``Table``, ``Bias`` and ``Store`` instructions.
@@ -76,12 +88,16 @@ class StoreUnit(wiring.Component):
         table, sliding = Signal(TableWrite, reset_less=True), job.pool == Pooling.STRIDE_1
         x = _Axis("x", job.columns, job.left, job.right, sliding)
         y = _Axis("y", job.rows, job.top, job.bottom, sliding)
-        padding, advance, resting = x.padding | y.padding, Signal(), Signal()
-        pools, paired = job.pool != Pooling.NONE, job.pool == Pooling.PAIRED
+        padding, advance, paired = x.padding | y.padding, Signal(), delayed(m, job.pool == Pooling.PAIRED)
 
-        m.d.sync += resting.eq(advance & job.plain & pools)
+        # The count of held words is kept here, at the head of the pipeline, and each release travels down it.
+        ends_window = (job.pool != Pooling.NONE) & y.ends_window & (x.ends_window | paired)
+        holds, held, pausing = delayed(m, advance & ends_window, reset=True), Signal(range(_HELD_WORDS + 1)), Signal()
+        release = wire(m, 1, self.room & (held != 0) & (pausing | ~job.plain), "release")
+        m.d.sync += held.eq(held + holds - release)
+        m.d.sync += pausing.eq((held >= _HELD_WORDS - 2) | (pausing & (held != 0)))
         in_flight = Signal(self.latency)
-        m.d.sync += [in_flight.eq(Cat(advance, in_flight)), table.eq(self.i.p.fields.table.as_value())]
+        m.d.sync += [in_flight.eq(Cat(advance | release, in_flight)), table.eq(self.i.p.fields.table.as_value())]
         with m.FSM():
             with m.State("IDLE"):
                 m.d.comb += self.i.ready.eq(1)
@@ -98,7 +114,7 @@ class StoreUnit(wiring.Component):
                 m.d.sync += [x.restart(), y.restart()]
                 m.next = "WALK"
             with m.State("WALK"):
-                may_go = self.room & ~resting
+                may_go = self.room & ~pausing
                 m.d.comb += [self.sums.ready.eq(may_go & ~padding), advance.eq(may_go & (padding | self.sums.valid))]
                 with m.If(advance & x.last):
                     m.d.sync += [x.restart(), y.advance()]
@@ -108,9 +124,10 @@ class StoreUnit(wiring.Component):
                     m.d.sync += x.advance()
             with m.State("FINISH"):
                 m.d.comb += self.sums.ready.eq(job.spare != 0)
+                m.d.sync += pausing.eq(held != 0)
                 with m.If(self.sums.ready & self.sums.valid):
                     m.d.sync += job.spare.eq(job.spare - 1)
-                with m.If(~self.sums.ready & (in_flight == 0)):
+                with m.If(~self.sums.ready & (held == 0) & (in_flight == 0)):
                     m.next = "IDLE"
 
         totals, codes = delayed(m, self.sums.payload, name="totals"), []
@@ -119,25 +136,29 @@ class StoreUnit(wiring.Component):
             codes.extend(instantiate(m, REQUANTISER, f"requantiser_{index}", inputs, {"code": CODE_BITS}))
         coded = 1 + Requantiser.latency
         m.submodules.pool = pool = Pool(filters=filters, family=self._family)
-        m.d.comb += [pool.i.eq(Cat(codes)), pool.paired.eq(delayed(m, paired)), pool.valid.eq(in_flight[coded - 1])]
+        m.d.comb += [pool.i.eq(Cat(codes)), pool.paired.eq(paired), pool.valid.eq(delayed(m, advance, coded))]
         m.d.comb += [pool.padding.eq(delayed(m, padding, coded)), pool.column.eq(delayed(m, x.left, coded))]
 
-        # The plain map's word goes a clock before the pooled one's, in the gap that resting leaves.
-        halves = job.halves if filters == WORD_CHANNELS else 0
-        ends_word = pools & y.ends_window & (x.ends_window | (paired & (halves == 0)))
-        plain = delayed(m, advance & ~padding & job.plain, self.latency - 1, reset=True)
-        pooled = delayed(m, advance & ends_word, self.latency, reset=True)
-        word, half = Signal(self.o.p.shape(), reset_less=True), filters // 2
-        m.d.comb += [self.o.valid.eq(delayed(m, plain | pooled, reset=True)), self.o.payload.eq(word)]
-        m.d.sync += [word.address.eq(Mux(pooled, job.pooled_address, job.plain_address)), word.lane.eq(job.lane)]
-        unpooled = delayed(m, pool.i, Pool.latency - 1)
-        with m.If(plain):
-            m.d.sync += word.codes.eq(unpooled)
-        with m.Elif(in_flight[-1]):
-            m.d.sync += word.codes.eq(pool.o)
+        # A word's release follows its pixel by two clocks or more, so it finds the word written.
+        later = self.latency - 1
+        plain, released = (delayed(m, flag, later, reset=True) for flag in (advance & ~padding & job.plain, release))
+        pooled = _held(m, pool.o, delayed(m, holds, later, reset=True), released)
+        self._give(m, job, delayed(m, pool.i, later - coded), plain, pooled, released)
+        return m
+
+    def _give(self, m: Module, job: Any, plain: Value, is_plain: Value, pooled: Value, is_pooled: Value) -> None:
+        """Address each word. With ``halves``, the first pixel of two moves up as the second comes."""
+        filters, word = self._config.filters, Signal(self.o.p.shape(), reset_less=True)
+        halves, second = job.halves if filters == WORD_CHANNELS else Const(0), Signal()
+        ends_word = is_pooled & (second | ~halves)
+        m.d.comb += [self.o.valid.eq(delayed(m, is_plain | ends_word, reset=True)), self.o.payload.eq(word)]
+        m.d.sync += [word.address.eq(Mux(is_plain, job.plain_address, job.pooled_address)), word.lane.eq(job.lane)]
+        with m.If(is_plain):
+            m.d.sync += word.codes.eq(plain)
+        with m.Elif(is_pooled):
+            m.d.sync += [word.codes.eq(pooled), second.eq(~ends_word)]
             with m.If(halves):
-                m.d.sync += word.codes[half:].eq(word.codes[:half])
-        for address, used in ((job.plain_address, plain), (job.pooled_address, pooled)):
+                m.d.sync += word.codes[filters // 2 :].eq(word.codes[: filters // 2])
+        for address, used in ((job.plain_address, is_plain), (job.pooled_address, ends_word)):
             with m.If(used):
                 m.d.sync += address.eq(address + 1)
-        return m
