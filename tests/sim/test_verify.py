@@ -16,7 +16,7 @@ def test_a_slice_of_the_command(tmp_path, capsys):
     assert main(["--only", "networks", "--shapes", "1", "--cases", "2", "--jobs", "1", "--report", str(report)]) == 0
     assert "2 networks on 1 arrays" in capsys.readouterr().out
     assert json.loads(report.read_text())["networks"][0]["values"] > 0
-    assert len(set(SHAPES)) == 20
+    assert len(set(SHAPES)) == 22
 
 
 def test_a_report_replaces_no_file_of_the_users(tmp_path, capsys):

@@ -50,7 +50,7 @@ class Requantiser(wiring.Component):
     Ports:
         total: the accumulator.
         setting: the filter's bias, shift and knee.
-        table: writes an entry of the activation's table.
+        activation: writes an entry of the table.
         code: the result, ``latency`` clocks later.
     """
 
@@ -59,14 +59,14 @@ class Requantiser(wiring.Component):
     def __init__(self) -> None:
         setting = layout_of(FilterSetting)
         super().__init__(
-            {"total": In(ACCUMULATOR_BITS), "setting": In(setting), "table": In(TableWrite), "code": Out(Code)}
+            {"total": In(ACCUMULATOR_BITS), "setting": In(setting), "activation": In(TableWrite), "code": Out(Code)}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.gains = gains = Memory(shape=ATTENUATION_BITS, depth=2 * TABLE_ENTRIES, init=[])
         write, read = gains.write_port(), gains.read_port(domain="comb")
-        m.d.comb += [write.addr.eq(self.table.entry), write.data.eq(self.table.gain), write.en.eq(self.table.enable)]
+        m.d.comb += Cat(write.addr, write.data, write.en).eq(self.activation)
 
         # 1: bias. 2: magnitude.
         biased = delayed(m, (self.total + self.setting.bias)[:ACCUMULATOR_BITS], name="biased")

@@ -132,7 +132,7 @@ class StoreUnit(wiring.Component):
 
         totals, codes = delayed(m, self.sums.payload, name="totals"), []
         for index in range(filters):
-            inputs = {"total": totals[index], "setting": settings[index], "table": table}
+            inputs = {"total": totals[index], "setting": settings[index], "activation": table}
             codes.extend(instantiate(m, REQUANTISER, f"requantiser_{index}", inputs, {"code": CODE_BITS}))
         coded = 1 + Requantiser.latency
         m.submodules.pool = pool = Pool(filters=filters, family=self._family)

@@ -1,5 +1,6 @@
 """Every block of the engine side by side in one design, so that one build serves all their benches."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from amaranth import ClockDomain, DomainRenamer, Module, Signal, Value
@@ -23,6 +24,7 @@ from sim.toolchain.runner import build_simulator
 
 # Pixels are no power of two, a step takes two words, and a word takes two writes.
 CONFIG = EngineConfig(pixels=12, filters=8, map_depth=64, weight_depth=64)
+WIDE = replace(CONFIG, filters=16)  # only this can put two pixels in a word
 SLOTS = (1, 2, 4, 8, 16)
 MAP_LATENCY, DEALER_ROOM, READERS = 7, 40, 3
 
@@ -33,8 +35,8 @@ def _sources():
         "array": Array(CONFIG),
         "requantiser": Requantiser(),
         "pool": Pool(filters=CONFIG.filters),
-        "store": StoreUnit(CONFIG),
-        "loader": MapLoader(CONFIG),
+        "store": StoreUnit(WIDE),
+        "loader": MapLoader(WIDE),
         "maps": MapBuffer(CONFIG),
         "dealer": Dealer(CONFIG, room=DEALER_ROOM),
         "ring": WeightRing(CONFIG),

@@ -10,15 +10,18 @@ from tests.block_bench import bench, join, join_codes, split
 from tests.hw.engine.blocks import CONFIG, DEALER_ROOM, MAP_LATENCY, run_benches
 
 STEP_BITS = sum(Step.widths().values())
+BEATS = {1: [0b1111], 2: [0b0011, 0b1100], 4: [0b0001, 0b0010, 0b0100, 0b1000]}  # the slots of each
 
 
-def tile(row, steps, frees):
-    return tile_layout(CONFIG).const({"row": row % CONFIG.map_rows, "steps": steps, "frees": frees}).as_bits()
+def tile(row, steps, frees, quarters):
+    fields = {"row": row % CONFIG.map_rows, "steps": steps, "frees": frees, "quarters": quarters}
+    return tile_layout(CONFIG).const(fields).as_bits()
 
 
 @bench()
 async def dealer_waits_for_loads_and_room(b):
-    runs = [Run(n * 99_991, *b.rng.integers([0, 1, 1, 0], [CONFIG.map_rows, 5, 2**16, 2]).tolist()) for n in range(10)]
+    bounds = [0, 1, 1, 0, 0], [CONFIG.map_rows, 5, 2**16, 2, 16]
+    runs = [Run(n * 99_991, *b.rng.integers(*bounds).tolist()) for n in range(10)]
     places = [(run, n) for run in runs for n in range(run.tiles)]
     b.source("dealer_i", [run.pack() for run in runs])
     dealt, sums_taken = b.sink("dealer_o"), 0
@@ -33,14 +36,16 @@ async def dealer_waits_for_loads_and_room(b):
         sums_taken += taken
 
     b.each_clock(surroundings)
-    await b.expect(dealt, [tile(run.row + n, run.steps, run.stream or n == run.tiles - 1) for run, n in places])
+    tiles = [tile(run.row + n, run.steps, run.stream or n == run.tiles - 1, run.quarters) for run, n in places]
+    await b.expect(dealt, tiles)
 
 
 @bench()
 async def ring_and_stepper_replay_and_stream(b):
     memory, spans, tiles, expected = [], [], [], []
     most_replayed = CONFIG.weight_depth - RING_MARGIN
-    for steps, plays in [(1, 3), (most_replayed, 2), (2, 1), (3 * CONFIG.weight_depth + 1, 1), (17, 3)]:
+    whole = [(1, 3, 1), (most_replayed, 2, 1), (2, 1, 1), (3 * CONFIG.weight_depth + 1, 1, 1), (17, 3, 1)]
+    for steps, plays, beats in [*whole, (1, 2, 4), (5, 2, 2), (CONFIG.weight_depth + 3, 1, 4)]:
         codes, controls = b.codes(steps, CONFIG.filters * CONFIG.slots), b.rng.integers(2**STEP_BITS, size=steps)
         raw = code_bytes(codes)
         raw[:, :WORD_BYTES] |= np.array([split(int(c), 2, WORD_BYTES) for c in controls], np.uint8) << CODE_BITS
@@ -48,10 +53,12 @@ async def ring_and_stepper_replay_and_stream(b):
         memory += [join(word, 8) for word in raw.reshape(-1, WORD_BYTES)]
         for play in range(plays):
             row = int(b.rng.integers(CONFIG.map_rows))
-            tiles.append(tile(row, steps, play == plays - 1))
+            tiles.append(tile(row, steps, play == plays - 1, BEATS[beats][0]))
             for n, control in enumerate(controls.tolist()):
-                flags = Flags.const({"closes": control >> STEP_BITS - 1, "ends": n == steps - 1}).as_bits()
-                expected.append((row, control, join_codes(codes[n]), flags))
+                for live in BEATS[beats]:
+                    ends = n == steps - 1 and live == BEATS[beats][-1]
+                    flags = Flags.const({"closes": control >> STEP_BITS - 1, "ends": ends}).as_bits()
+                    expected.append((row, control, join_codes(codes[n]), live ^ 0b1111, flags))
 
     b.source("ring_i", spans)
     b.source("stepper_i", tiles, "array_clk")
@@ -62,7 +69,7 @@ async def ring_and_stepper_replay_and_stream(b):
         trace.append((b["stepper_valid"], b["stepper_tile"], b["stepper_step"]))
         flags = Flags.from_bits(b["stepper_flags"])
         if len(trace) > MAP_LATENCY and (issued := trace[-1 - MAP_LATENCY])[0]:
-            found.append((*issued[1:], b["stepper_weights"], flags.as_bits()))
+            found.append((*issued[1:], b["stepper_weights"], b["stepper_muted"], flags.as_bits()))
             assert len(begins) == len(ends) + 1
         begins.extend([len(trace)] * flags.begin)
         ends.extend([len(trace)] * flags.ends)

@@ -73,5 +73,5 @@ def test_a_stray_write_and_a_hang_fail_the_bench(case, opcode, fields, message):
 
 
 def test_a_wrong_value_is_reported(case):
-    right, wrong = simulate(case.job, altered(case, Opcode.STORE, leaky=0))
+    right, wrong = simulate(case.job, altered(case, Opcode.BIAS, settings=0))
     assert case.mismatch(right) is None and "values of node 2 differ" in case.mismatch(wrong)

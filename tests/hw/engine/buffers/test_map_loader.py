@@ -11,46 +11,61 @@ from sim.toolchain.formal import Claim, Verdict
 from tests.block_bench import bench, join_codes
 from tests.hw.engine.blocks import CONFIG, run_benches
 
-FIELDS = write_layout(CONFIG)
+FIELDS, HALF = write_layout(CONFIG), WORD_CHANNELS // 2
+SHAPES = {  # (width, height) of each load that has these flags
+    (): [(5, 3), (1, 1), (1, 63), (13, 7)],
+    ("frame",): [(16, 3)],
+    ("frame", "twice", "halves"): [(32, 3), (16, 1)],
+    ("twice",): [(6, 2)],
+    ("twice", "halves"): [(10, 3)],
+    ("split",): [(8, 3), (7, 1)],
+    ("split", "twice", "halves"): [(4, 2)],
+}
 
 
-def contents(b, frame, pixels):
-    """The bytes in memory, and the codes that each place in the buffer should get."""
-    if not frame:
-        codes = b.codes(pixels, WORD_CHANNELS)
-        return code_bytes(codes).tobytes(), codes
-    rgb = b.rng.permutation(pixels * frame * COLOURS).astype(np.uint8).reshape(pixels, frame, COLOURS)
-    pairs = np.stack([PIXEL_CODE[rgb], PIXEL_EXCESS[rgb]], axis=-1)[:, ::-1].swapaxes(1, 2)
-    return rgb.tobytes(), np.pad(pairs, [(0, 0), (0, 1), (0, 2 - frame), (0, 0)]).reshape(pixels, WORD_CHANNELS)
+def contents(b, flags, places):
+    """The bytes in memory, the codes that each place in the buffer should get, and which of them are defined."""
+    defined = np.full(WORD_CHANNELS, True)
+    if "frame" in flags:
+        pixels = 1 if "twice" in flags else 2
+        rgb = b.rng.permutation(places * pixels * COLOURS).astype(np.uint8).reshape(places, pixels, COLOURS)
+        pairs = np.stack([PIXEL_CODE[rgb], PIXEL_EXCESS[rgb]], axis=-1)[:, ::-1].swapaxes(1, 2)
+        codes = np.pad(pairs, [(0, 0), (0, 1), (0, 2 - pixels), (0, 0)]).reshape(places, WORD_CHANNELS)
+        return rgb.tobytes(), codes, np.arange(WORD_CHANNELS) % 4 < 2 * pixels
+    stored = b.codes(places >> ("twice" in flags), WORD_CHANNELS)
+    codes = stored.repeat(1 + ("twice" in flags), axis=0)
+    if "halves" in flags:
+        codes[::2, :HALF], defined[HALF:] = stored[:, HALF:], False
+    return code_bytes(stored).tobytes(), codes, defined
 
 
 @bench()
 async def maps_and_frames(b):
-    memory, afters, loads, expected = {}, {}, [], []
-    for number, (frame, width, rows) in enumerate(
-        [(0, 5, 3), (1, 32, 3), (0, 1, 1), (2, 16, 3), (0, 13, 7), (1, 16, 1)]
-    ):
-        raw, codes = contents(b, frame, width * rows)
-        address, after = number << 21 | int(b.rng.integers(2**20)), number * 3_000_001
-        lead, trail, row = b.rng.integers([3, 20, CONFIG.map_rows]).tolist()
-        words = len(raw) // WORD_BYTES
+    memory, afters, loads, expected, start = {}, {}, [], [], 0
+    for number, (flags, width, height) in enumerate((kind, *each) for kind in SHAPES for each in SHAPES[kind]):
+        raw, codes, defined = contents(b, flags, width * height)
+        address, after = number << 20 | int(b.rng.integers(2**19)), number * 1_300_001
+        phases, resume = 1 + ("split" in flags), number % 3 == 2
+        lead, trail, row, pitch = b.rng.integers([3, 20, CONFIG.map_rows, CONFIG.map_rows]).tolist()
+        lead, trail, words = lead * phases, trail * phases + len(codes) % phases, len(raw) // WORD_BYTES
         for n in range(words):
             memory[address + n] = int.from_bytes(raw[n * WORD_BYTES :][:WORD_BYTES], "little")
             afters[address + n] = after
-        loads.append(Load(after, address, words, len(codes), row, width, lead, trail, frame).pack())
-        # A single pixel leaves its neighbour's places undefined, and padding has no column.
-        used = join_codes(np.tile([-31, -31, 0, 0] if frame == 1 else [-31] * 4, 4))
-        for place in range(lead + len(codes) + trail):
-            position, pixel = (row * CONFIG.pixels + place) % (CONFIG.map_rows * CONFIG.pixels), place - lead
-            payload = (
-                position // CONFIG.pixels << FIELDS["row"].offset | position % CONFIG.pixels << FIELDS["turn"].offset
-            )
-            mask = -1 << FIELDS["row"].offset | join_codes([-31] * WORD_CHANNELS)
+        switches = {flag: flag in flags for flag in ("frame", "twice", "halves", "split")}
+        load = Load(after, address, words, height, width, lead, trail, row, resume, pitch=pitch, **switches)
+        loads.append(load.pack())
+        start = start if resume else row * CONFIG.pixels
+        for place in range(load.places):
+            row, turn = divmod(start + place // phases, CONFIG.pixels)
+            row, pixel = (row + place % phases * pitch) % CONFIG.map_rows, place - lead
+            payload = row << FIELDS["row"].offset | turn << FIELDS["turn"].offset
+            mask = -1 << FIELDS["row"].offset | join_codes([-31] * WORD_CHANNELS)  # padding has no column
             if 0 <= pixel < len(codes):
                 edges = (pixel % width == 0) | (pixel % width == width - 1) << 1
-                payload |= join_codes(codes[pixel]) | edges << FIELDS["edges"].offset
-                mask = -1 << FIELDS["edges"].offset | used
+                payload |= join_codes(codes[pixel] * defined) | edges << FIELDS["edges"].offset
+                mask = -1 << FIELDS["edges"].offset | join_codes(-31 * defined)
             expected.append((payload, mask))
+        start += load.places // phases
 
     def word_at(address):
         assert afters[address] <= b["loader_written"], "a word was read before it was written"

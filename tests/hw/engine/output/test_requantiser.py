@@ -1,11 +1,23 @@
 import numpy as np
 import pytest
-from amaranth import Cat, Signal, signed
+from amaranth import Cat, Const, Mux, Signal, signed
 from amaranth.lib.memory import Memory
 
-from hw.engine.output.requantiser import Requantiser
+from hw.engine.output.requantiser import Requantiser, TableWrite
+from hw.engine.pipeline import select, wire
 from hw.instructions import CODE_BITS, FilterSetting, code_bytes
-from ref_model.codes import ACCUMULATOR_BITS, MAX_CODE, SHIFT_RANGE, STEPS, requantise
+from ref_model.activations import ACTIVATIONS, attenuations
+from ref_model.codes import (
+    ACCUMULATOR_BITS,
+    ATTENUATION_BITS,
+    FINE_STEPS,
+    MAX_CODE,
+    SHIFT_RANGE,
+    SILENCE,
+    STEPS,
+    TABLE_ENTRIES,
+    requantise,
+)
 from sim.toolchain.formal import Claim, Verdict
 from tests.block_bench import bench
 from tests.hw.engine.blocks import run_benches
@@ -14,18 +26,23 @@ MODULUS, LARGEST = 2**ACCUMULATOR_BITS, 2 ** (ACCUMULATOR_BITS - 1) - 1
 
 
 @bench("full")
-async def every_shift(b):
+async def every_shift_knee_and_activation(b):
     inputs, expected = [], {}
-    for shift in SHIFT_RANGE:
-        bias, leaky = int(b.rng.integers(MODULUS)), shift % 3 > 0
-        near = 2 ** np.clip((shift + b.rng.uniform(-8, 50, 12)) / STEPS, 0, ACCUMULATOR_BITS - 1.01)
-        sums = np.r_[0, LARGEST, -LARGEST, near.astype(int) * b.rng.choice([-1, 1], len(near))]
-        setting = FilterSetting(bias, shift - SHIFT_RANGE[0]).pack()
-        inputs.append({"requantiser_setting": setting, "requantiser_leaky": leaky})
-        for total, code in zip((sums - bias) % MODULUS, code_bytes(requantise(sums, shift, leaky)), strict=True):
-            expected[len(inputs) + Requantiser.latency] = code
-            inputs.append({"requantiser_total": total})
-        inputs += [{}] * Requantiser.latency
+    tables = [*map(attenuations, ACTIVATIONS), *b.rng.integers(SILENCE + 1, size=(2, 2, TABLE_ENTRIES))]
+    for first, table in enumerate(tables):
+        writes = [{"entry": entry, "gain": gain, "enable": 1} for entry, gain in enumerate(SILENCE - table.ravel())]
+        inputs += [{"requantiser_activation": TableWrite.const(each).as_bits()} for each in (*writes, {"gain": 9})]
+        for shift in SHIFT_RANGE[first :: len(tables)]:
+            bias = int(b.rng.integers(MODULUS))
+            knee = int(b.rng.choice(SHIFT_RANGE) if shift % 3 == 0 else min(shift + 5, SHIFT_RANGE[-1]))
+            near = 2 ** np.clip((shift + b.rng.uniform(-8, 50, 12)) / STEPS, 0, ACCUMULATOR_BITS - 1.01)
+            sums = np.r_[0, LARGEST, -LARGEST, near.astype(int) * b.rng.choice([-1, 1], len(near))]
+            inputs.append({"requantiser_setting": FilterSetting.of(bias, shift, knee).pack()})
+            codes = code_bytes(requantise(sums, shift, table, knee))
+            for total, code in zip((sums - bias) % MODULUS, codes, strict=True):
+                expected[len(inputs) + Requantiser.latency] = code
+                inputs.append({"requantiser_total": total})
+            inputs += [{}] * Requantiser.latency
     codes = (await b.play(inputs, ["requantiser_code"]))["requantiser_code"]
     assert {clock: codes[clock] for clock in expected} == expected
 
@@ -36,46 +53,60 @@ def test_benches():
 
 @pytest.fixture(scope="module")
 def thresholds():
-    """The least magnitude of each level, from running the reference on every magnitude that there is."""
+    """The least magnitude of each fine log, from running the reference on every magnitude that there is."""
     found = {}
     for octave in range(ACCUMULATOR_BITS - 1):
         magnitudes, shift = np.arange(2**octave, 2 ** (octave + 1)), STEPS * octave - MAX_CODE // 2
-        levels = requantise(magnitudes, shift, True).astype(int) + shift
-        assert (np.diff(levels) >= 0).all()
-        for first in [0, *np.flatnonzero(np.diff(levels)) + 1]:
-            found.setdefault(int(levels[first]), int(magnitudes[first]))
+        # Rounded up and rounded down, the two halves of a number add up to it.
+        halves = (requantise(magnitudes, shift, np.full((2, TABLE_ENTRIES), taken)) for taken in (0, 1))
+        logs = sum(half.astype(int) + shift for half in halves)
+        assert (np.diff(logs) >= 0).all() and logs[0] == FINE_STEPS * octave
+        for first in [0, *np.flatnonzero(np.diff(logs)) + 1]:
+            found[int(logs[first])] = int(magnitudes[first])
     return found
 
 
-def rounding_verdict(thresholds):
-    """The block against tables that the reference filled: a sum's level, and the code for a level less a shift."""
-    levels, magnitudes = (np.array(list(each))[:, None] for each in (thresholds, thresholds.values()))
-    shifts = np.array(SHIFT_RANGE)
-    table = np.zeros((2, 2, 256), np.uint8)  # by leaky, negative, and level less the stored shift
-    for leaky, negative in np.ndindex(2, 2):
-        codes = code_bytes(requantise(-magnitudes if negative else magnitudes, shifts, leaky))
-        table[leaky, negative, levels - shifts + SHIFT_RANGE[0]] = codes
+def code_table():
+    """By the sum's sign and its level, which is a signed byte. The shift takes a sum of 1 to each level."""
+    levels = np.arange(256).astype(np.int8).astype(int)
+    return code_bytes(requantise(np.array([[1], [-1]]), -levels, attenuations("linear"))).ravel().tolist()
 
+
+def rounding_verdict(thresholds):
+    """The block against the formula, with two tables that the reference filled: a sum's log, and a level's code."""
     claim = Claim(block=(block := Requantiser()))
-    m, held = claim.m, Cat(block.setting, block.leaky, 1)
-    steady = Cat(claim.past(held, n + 1, reset=False) == held for n in range(Requantiser.latency)).all()
-    biased = (block.total + block.setting.bias)[:ACCUMULATOR_BITS].as_signed()
-    biased = claim.past(biased, Requantiser.latency, reset=False)
-    level, magnitude = Signal(signed(9)), Signal(ACCUMULATOR_BITS)
+    m, setting, write = claim.m, block.setting, block.activation
+    held = Cat(setting, write.enable, 1)
+    steady = ~write.enable & Cat(claim.past(held, n + 1, reset=False) == held for n in range(block.latency)).all()
+    biased = (block.total + setting.bias)[:ACCUMULATOR_BITS].as_signed()
+    biased = claim.past(biased, block.latency, reset=False)
+    log, magnitude = Signal(8), Signal(ACCUMULATOR_BITS)
     m.d.comb += magnitude.eq(abs(biased))
     for number, least in thresholds.items():
         with m.If(magnitude >= least):
-            m.d.comb += level.eq(number)
-    m.submodules.codes = codes = Memory(shape=CODE_BITS, depth=table.size, init=table.ravel().tolist())
+            m.d.comb += log.eq(number)
+
+    knee = -setting.to_entry.as_signed()
+    shift = wire(m, signed(8), knee - setting.to_code - SILENCE // 2)
+    in_range = Cat((each >= SHIFT_RANGE[0]) & (each <= SHIFT_RANGE[-1]) for each in (knee, shift)).all()
+    place = (log >> 1) - knee
+    entry = Mux(place < 0, 0, Mux(place >= TABLE_ENTRIES, TABLE_ENTRIES - 1, place))[: len(write.entry) - 1]
+    gains = [Signal(ATTENUATION_BITS, reset_less=True) for _ in range(2 * TABLE_ENTRIES)]
+    for number, gain in enumerate(gains):
+        with m.If(write.enable & (write.entry == number)):
+            m.d.sync += gain.eq(write.gain)
+    taken = Const(SILENCE) - select(wire(m, len(write.entry), Cat(entry, biased < 0)), gains)
+
+    m.submodules.codes = codes = Memory(shape=CODE_BITS, depth=512, init=code_table())
     port = codes.read_port(domain="comb")
-    m.d.comb += port.addr.eq(Cat((level - block.setting.shift)[:8], biased < 0, block.leaky))
-    right = block.code.as_value() == port.data & (magnitude != 0).replicate(CODE_BITS)
-    return claim.check(~steady | (magnitude > LARGEST) | right, depth=Requantiser.latency + 1)
+    m.d.comb += port.addr.eq(Cat((((log + 1 - taken) >> 1) - shift)[:8], biased < 0))
+    right = block.code.as_value() == Mux((magnitude == 0) | (taken == SILENCE), 0, port.data)
+    return claim.check(~steady | ~in_range | (magnitude > LARGEST) | right, depth=block.latency + 1)
 
 
-def test_every_sum_bias_and_shift_is_proved_to_round_as_the_reference_does(thresholds):
+def test_every_sum_setting_and_table_is_proved_to_round_as_the_reference_does(thresholds):
     assert rounding_verdict(thresholds) is Verdict.PROVED
 
 
 def test_the_proof_notices_one_sum_that_rounds_the_other_way(thresholds):
-    assert rounding_verdict(thresholds | {77: thresholds[77] + 1}) is Verdict.REFUTED
+    assert rounding_verdict(thresholds | {155: thresholds[155] + 1}) is Verdict.REFUTED
