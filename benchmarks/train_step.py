@@ -17,8 +17,9 @@ from bmyolo.cli.commands.train import add_arguments, recipe_of
 from bmyolo.cli.options import count
 from bmyolo.train.job import prepare
 from bmyolo.train.loop.distributed import process_group
+from bmyolo.train.loop.run import RunFolder
 from bmyolo.train.loop.schedule import ROUNDING
-from bmyolo.train.trainer import RunFolder, Trainer
+from bmyolo.train.trainer import Trainer
 from ref_model.support.command import ArgumentParser, run_command
 
 

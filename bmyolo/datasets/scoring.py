@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from ref_model.formats.names import name_key, numbered_names
 from ref_model.model import Model
-from ref_model.support.errors import UserError
+from ref_model.support.errors import UserError, one_line
 from ref_model.support.progress import progress
 
 from ..defaults import EVAL_SCORE
@@ -45,10 +45,21 @@ _SCORING_SECONDS_A_RESULT = 1e-4  # roughly, for the estimate of the time left
 log = logging.getLogger(__name__)
 
 
+def figure_text(figure: float) -> str:
+    return f"{figure:.4f}" if figure >= 0 else "none  "
+
+
 @dataclass(frozen=True)
 class Scores:
     figures: dict[str, float]  # those of FIGURES
     per_class: dict[str, dict[str, float]]  # AP and AP50, by the labels' name for the class
+
+    def class_table(self) -> list[str]:
+        rows = (
+            f"{figure_text(row['AP'])}  {figure_text(row['AP50'])}  {one_line(name)}"
+            for name, row in self.per_class.items()
+        )
+        return ["AP      AP50    class", *rows]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from hw.compiler import compile_program
 from hw.config import engine_for
 from ref_model.darknet import read_graph
 from ref_model.fast.threads import in_threads_with_progress
@@ -19,7 +18,7 @@ from ref_model.model import Model
 from ref_model.shapes import weight_shapes, yolo_nodes
 from ref_model.support.errors import UserError
 
-from ..convert import find_cut
+from ..convert import check_engine, find_cut
 from ..convert.cut import CUTS
 from ..convert.plan import DEFAULT_GROUP
 from ..datasets.labels import Dataset, Photo, read_dataset
@@ -27,7 +26,7 @@ from ..images import open_image
 from ..models import open_model, with_input_size
 from .batches import fit_photo
 from .loop.identity import Identity, run_identity
-from .loop.stages import Phase, StageRequest, parse_stages, plan_phases
+from .loop.stages import FEWEST_PHOTOS, Phase, StageRequest, parse_stages, plan_phases, with_steps
 from .net import Net
 from .recipe import Recipe
 from .surgery.initialisation import reshape_model, with_fitted_anchors
@@ -35,6 +34,8 @@ from .wiring import cut_at, cut_of
 
 MAX_HELD_OUT = 200  # by default, and at most a tenth of the photos
 _FINE_TUNING = {"epochs": 50, "rate": 5e-4}  # stage classical, when it starts from weights
+_NEW_CLASSES = {"epochs": 5, "rate": 3e-4, "light_augmentation": False}  # stage adapt, when it has any to learn
+_FLOAT_STAGES = ("classical", "adapt")  # either can start a run with new classes
 _ANNEALING = {"epochs": 300, "rate": 8e-3, "rate_by_window": False}  # joint and distil, when they make classic neurons
 
 
@@ -45,7 +46,8 @@ class Job:
     held_out: list[Photo]
     held_out_name: str  # where those come from
     class_names: Sequence[str]  # none without labels
-    requests: list[StageRequest]
+    known_classes: list[int]  # those that the starting network can already find
+    stages: str
     start: Model
     student: Net
     teacher: Net | None
@@ -59,9 +61,9 @@ class Job:
         if tuple(outputs) != student.outputs:
             torch.manual_seed(self.recipe.seed)
             student = Net(self.start, cut_at(student.graph, outputs))
-        requests, groups = parse_stages(stages) if stages else self.requests, _groups(self.recipe, student)
-        phases = _plan(requests, self.recipe, student, groups, len(self.photos))
-        return replace(self, requests=requests, student=student, groups=groups, phases=phases)
+        stages, groups = stages or self.stages, _groups(self.recipe, student)
+        phases = _plan(parse_stages(stages), self.recipe, student, groups, len(self.photos), self.known_classes)
+        return replace(self, stages=stages, student=student, groups=groups, phases=phases)
 
 
 def _open_start(recipe: Recipe) -> Model:
@@ -79,11 +81,18 @@ def _default_stages(recipe: Recipe, model: Model, dataset: Dataset) -> str:
         return "classical,joint" if dataset.names else "distil"
     if not dataset.names:
         return "fit,distil"
-    return "classical,fit" if (recipe.group or DEFAULT_GROUP) <= DEFAULT_GROUP else "classical,fit,joint"
+    few_photos = not recipe.from_scratch and recipe.width == 1 and len(dataset.photos) <= FEWEST_PHOTOS
+    first = "adapt" if few_photos else "classical"
+    return f"{first},fit" if (recipe.group or DEFAULT_GROUP) <= DEFAULT_GROUP else f"{first},fit,joint"
 
 
 def _plan(
-    requests: Sequence[StageRequest], recipe: Recipe, student: Net, groups: dict[int, int], photos: int
+    requests: Sequence[StageRequest],
+    recipe: Recipe,
+    student: Net,
+    groups: dict[int, int],
+    photos: int,
+    known_classes: Sequence[int],
 ) -> list[Phase]:
     """A stage's default length and rate depend on what it starts from."""
     made = {index: conv.group for index, conv in student.bm_convs.items()}
@@ -93,11 +102,17 @@ def _plan(
         changes: dict[str, Any] = {}
         if request.stage.name == "classical" and (suited or not recipe.from_scratch):
             changes = _FINE_TUNING
+        elif request.stage.name == "adapt" and len(known_classes) < len(student.names):
+            changes = _NEW_CLASSES | {"teacher": bool(known_classes)}
         elif request.stage.name in ("joint", "distil") and annealing:
             changes = _ANNEALING
         annealing = annealing and not request.stage.converts
         suited.append(replace(request, stage=replace(request.stage, **changes)))
-    return plan_phases(suited, student.layers, photos, recipe.batch)
+    phases = plan_phases(suited, student.layers, photos, recipe.batch)
+    if (recipe.epochs or recipe.time) and all(phase.fixed or not phase.length.amount for phase in phases):
+        option = "--epochs" if recipe.epochs else "--time"
+        raise UserError(f"{option} is for the stages that train and have no length, and there is none; leave it out")
+    return with_steps(phases, recipe.epochs * photos / recipe.batch) if recipe.epochs else phases
 
 
 def _check_stages(requests: Sequence[StageRequest], recipe: Recipe, model: Model, dataset: Dataset) -> None:
@@ -111,7 +126,7 @@ def _check_stages(requests: Sequence[StageRequest], recipe: Recipe, model: Model
     for stage in (request.stage for request in requests):
         if stage.labels and not dataset.names:
             raise UserError(f"stage {stage.name} needs labels; give them, or use the stages fit, layers and distil")
-        if is_bm and stage.name in ("classical", "layers", "fit"):
+        if is_bm and stage.name in (*_FLOAT_STAGES, "layers", "fit"):
             raise UserError(f"stage {stage.name} needs a float network, but by then it is BM; start from its teacher")
         if stage.teacher and not stage.labels and not has_teacher:
             raise UserError(f"stage {stage.name} needs the float network; give its model file as --teacher")
@@ -200,28 +215,30 @@ def prepare(recipe: Recipe) -> Job:
     names = read_names(recipe.names) if recipe.names else ()
     dataset = _chosen_classes(recipe, read_dataset(recipe.labels, recipe.images, names))
     _check_network(recipe, model, dataset)
-    requests = parse_stages(recipe.stages or _default_stages(recipe, model, dataset))
+    requests = parse_stages(stages := recipe.stages or _default_stages(recipe, model, dataset))
     _check_stages(requests, recipe, model, dataset)
-    classical = requests[0].stage.name == "classical"
-    if not classical and recipe.width != 1:
+    first = requests[0].stage.name
+    if first != "classical" and recipe.width != 1:
         raise UserError("--width changes the network, so the stages must start with classical")
-    if dataset.names and not classical:
+    if dataset.names and first not in _FLOAT_STAGES:
         dataset = dataset.with_classes(model.names)
     photos, held_out = _split(recipe, dataset)
     if dataset.names and not any(len(photo.boxes) for photo in photos):
         raise UserError(
             f"{recipe.labels}: no boxes of {', '.join(dataset.names)[:100]} to train on; "
-            "for other classes, start from a float network with stage classical"
+            "for other classes, start from a float network with stage adapt or classical"
         )
     if not held_out and any(request.stage.name == "repeat" for request in requests):
         raise UserError("stage repeat needs held-out photos to tell when to stop; give --hold-out N")
-    if classical:
+    known = {name_key(name) for name in (model.names if first == "adapt" else dataset.names)}
+    known_classes = [index for index, name in enumerate(dataset.names) if name_key(name) in known]
+    if first in _FLOAT_STAGES:
         model = _classical_start(recipe, model, photos, dataset.names)
     torch.manual_seed(recipe.seed)
     student = Net(model, None if model.backbone else find_cut(model.network.graph, recipe.cut or CUTS[0]), FINE)
     teacher, groups, graph = _open_teacher(recipe, student), _groups(recipe, student), student.graph
     if any(request.stage.converts for request in requests):
-        compile_program(student.cut.template([*groups.values()]), engine_for(recipe.board), graph.height, graph.width)
+        check_engine(graph, [*groups.values()], engine_for(recipe.board), student.cut)
     # A bad photo must not wait for the first stage's end to be found.
     in_threads_with_progress(
         "checking held-out photos", lambda photo: fit_photo(photo, graph.height, graph.width, model.resize)[1], held_out
@@ -232,11 +249,12 @@ def prepare(recipe: Recipe) -> Job:
         held_out=held_out,
         held_out_name="held out, from its validation split" if dataset.held_out else "held out, at random",
         class_names=dataset.names,
-        requests=requests,
+        known_classes=known_classes,
+        stages=stages,
         start=model,
         student=student,
         teacher=Net(teacher, cut_at(graph, student.outputs)) if teacher else None,
         groups=groups,
-        phases=_plan(requests, recipe, student, groups, len(photos)),
+        phases=_plan(requests, recipe, student, groups, len(photos), known_classes),
         identity=run_identity(recipe, photos, held_out, model, teacher),
     )

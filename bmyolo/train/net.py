@@ -69,6 +69,7 @@ class Net(nn.Module):
         self.cut = cut_of(model) if model.backbone else cut or find_cut(self.graph)
         self.frame_coding = model.backbone.frame_coding if model.backbone else frame_coding
         self.layers, self.outputs, self._fused_pools = self.cut.convolutions, self.cut.outputs, fused_pools(self.cut)
+        self.extractor_end = max(find_cut(self.graph).nodes)  # the feature extractor's last node, whatever the cut
         self._hosted = needed_nodes(self.graph, self.outputs, yolo_nodes(self.graph))
         self.convs, self.activations, self.adds = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
         for index, (filters, channels, size, _) in weight_shapes(self.graph).items():
@@ -115,6 +116,10 @@ class Net(nn.Module):
         return [index for index in map(int, self.convs) if index not in self.layers]
 
     @property
+    def neck_and_head(self) -> list[int]:
+        return [index for index in map(int, self.convs) if index > self.extractor_end or index in self.head]
+
+    @property
     def bm_convs(self) -> dict[int, BMConv2d]:
         return {index: conv for index in self.layers if isinstance(conv := self.conv(index), BMConv2d)}
 
@@ -142,7 +147,7 @@ class Net(nn.Module):
         return self.activation(index)(x, isinstance(self.conv(index), BMConv2d))
 
     def _received(self, frames: Tensor) -> Tensor:
-        """The frames that the first layer gets. Training skips the coding, which is slow and adds only a little noise."""
+        """What the first layer gets. Training skips the coding, which is slow and adds only a little noise."""
         if self.training or not self._on_engine(0):
             return frames
         pixels = frames.movedim(1, -1).byte().contiguous().cpu().numpy()
@@ -150,13 +155,16 @@ class Net(nn.Module):
             torch.from_numpy(np.stack([received(each, self.frame_coding) for each in pixels])).movedim(-1, 1).to(frames)
         )
 
-    def backbone_maps(self, frames: Tensor, last: int | None = None) -> Maps:
-        """The maps up to node ``last``, but those that a fused pool replaces. ``frames`` are in grey levels."""
-        maps = {IMAGE: self._received(frames) * GREY_LEVEL}
+    def backbone_maps(self, frames: Tensor, last: int | None = None, given: Maps | None = None) -> Maps:
+        """The maps up to node ``last``, but those that a fused pool replaces.
+
+        ``frames`` are in grey levels. ``given`` are maps of them from an earlier call, which are not made again.
+        """
+        maps = dict(given) if given else {IMAGE: self._received(frames) * GREY_LEVEL}
         for index, wired in self.cut.nodes.items():
             if last is not None and index > last:
                 break
-            if index in maps:
+            if self.final_map(index) in maps:
                 continue
             x = gather(wired, maps)
             match layer := wired.layer:
@@ -170,23 +178,16 @@ class Net(nn.Module):
                     maps[index] = _upsampled(x, layer.factor)
         return maps
 
-    def head_inputs(self, frames: Tensor) -> Maps:
-        """The backbone's outputs as the head reads them."""
-        maps = self.backbone_maps(frames)
-        return {
-            node: self.reader(node)(round_to_codes(maps[node]) if self._on_engine(node) else maps[node])
+    def forward(self, frames: Tensor, given: Maps | None = None) -> Maps:
+        """The backbone's outputs as the head reads them, and every node of the head."""
+        inner = self.backbone_maps(frames, given=given)
+        maps = {
+            node: self.reader(node)(round_to_codes(inner[node]) if self._on_engine(node) else inner[node])
             for node in self.outputs
         }
-
-    def head_maps(self, inputs: Maps) -> Maps:
-        """``inputs``, and every node of the head."""
-        maps = dict(inputs)
         for index in self._hosted:
             maps[index] = self._run_node(index, [maps[source] for source in sources(self.graph, index)])
         return maps
-
-    def forward(self, frames: Tensor) -> Maps:
-        return self.head_maps(self.head_inputs(frames))
 
     def _run_node(self, index: int, inputs: list[Tensor]) -> Tensor:
         match node := self.graph.nodes[index]:

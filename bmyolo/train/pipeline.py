@@ -1,6 +1,7 @@
 """From a recipe to a model file."""
 
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,8 +21,9 @@ from .batches import fit_photo
 from .job import Job, prepare
 from .loop.checkpoint import load_checkpoint
 from .loop.distributed import ProcessGroup, process_group
+from .loop.run import RunFolder
 from .recipe import Recipe
-from .trainer import RunFolder, Trainer
+from .trainer import Trainer
 
 _GATE_PHOTOS = 24
 
@@ -48,10 +50,9 @@ def _log_job(job: Job, processes: ProcessGroup) -> None:
     log_split(f"training split of {one_line(job.recipe.labels or job.recipe.images)}", job.photos, job.class_names)
     if job.held_out:
         log_split(job.held_out_name, job.held_out, job.class_names)
-    graph, stages = job.student.graph, dict.fromkeys(phase.stage.name for phase in job.phases)
-    classes = len(job.student.names)
+    graph, classes = job.student.graph, len(job.student.names)
     network = f"{classes} class{'es' * (classes != 1)} at {graph.width}x{graph.height}"
-    log.info("%s; %s on %d x %s", network, ", ".join(stages), processes.size, processes.device.type)
+    log.info("%s, on %d x %s", network, processes.size, processes.device.type)
 
 
 def _finished(model: Model, photos: Sequence[Photo]) -> Model:
@@ -64,6 +65,7 @@ def _finished(model: Model, photos: Sequence[Photo]) -> Model:
 
 def train(recipe: Recipe, output: Path, device: str = "auto", overwrite: bool = False) -> None:
     """Resumes, if an earlier run of this recipe to this output was cut short."""
+    started = time.monotonic()
     check_outputs([output], recipe.files, overwrite)  # at once, as reading a large data set takes minutes
     folder = RunFolder.beside(output)
     with process_group(device) as processes:
@@ -74,14 +76,14 @@ def train(recipe: Recipe, output: Path, device: str = "auto", overwrite: bool = 
         job = prepare(recipe)
         trainer = Trainer(job, folder, processes)
         if not processes.is_main:
-            trainer.run()
+            trainer.run(started)
             return
         _check_run_outputs(job, output, folder, overwrite)
         folder.lock.parent.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(folder.lock, timeout=0):
                 _log_job(job, processes)
-                save_model(_finished(trainer.run().export(), job.photos), output)
+                save_model(_finished(trainer.run(started).export(), job.photos), output)
                 folder.checkpoint.unlink(missing_ok=True)
                 log.info("wrote %s; its plot is %s", output, folder.plot)
         except Timeout:

@@ -8,8 +8,10 @@ from ref_model.architectures import BUILT_IN
 from ref_model.support.errors import UserError
 
 from ..defaults import BOARD
+from .loop.stages import parse_time
 
 MAX_BATCH = 1024
+MAX_EPOCHS = 1_000_000
 MAX_WIDTH = 8
 MAX_SEED = 2**32 - 1
 
@@ -35,6 +37,8 @@ class Recipe:
     first_group: int | None = None
     board: str = BOARD
     stages: str | None = None
+    epochs: int | None = None
+    time: str | None = None
     batch: int = 16
     mirror: bool = True
     seed: int = 0
@@ -42,6 +46,12 @@ class Recipe:
     def __post_init__(self) -> None:
         if not 2 <= self.batch <= MAX_BATCH:
             raise UserError(f"--batch {self.batch} must be in 2..{MAX_BATCH}")
+        if self.epochs is not None and not 1 <= self.epochs <= MAX_EPOCHS:
+            raise UserError(f"--epochs {self.epochs} must be in 1..{MAX_EPOCHS:,}")
+        if self.time is not None:
+            parse_time(self.time)
+        if self.epochs and self.time:
+            raise UserError("--epochs and --time each set the run's length; give one of them")
         if not 0 <= self.seed <= MAX_SEED:
             raise UserError(f"--seed {self.seed} must be in 0..{MAX_SEED}")
         if self.hold_out is not None and self.hold_out < 0:

@@ -11,7 +11,7 @@ from ref_model.support.progress import progress
 
 from ..datasets.dataset import Photo, Record
 from ..datasets.ground_truth import ground_truth
-from ..datasets.scoring import score_results
+from ..datasets.scoring import Scores, score_results
 from ..defaults import EVAL_SCORE, IOU
 from ..detector import Detection
 from ..images import Placement
@@ -41,8 +41,7 @@ def _detect_batch(net: Net, photos: Sequence[Photo]) -> Iterator[tuple[list[Dete
 
 
 @torch.no_grad()
-def score_net(net: Net, photos: Sequence[Photo]) -> dict[str, float]:
-    """The twelve COCO figures."""
+def score_net(net: Net, photos: Sequence[Photo]) -> Scores:
     categories = {index: index for index in range(len(net.names))}
     results: list[Record] = []
     sizes = []
@@ -55,4 +54,4 @@ def score_net(net: Net, photos: Sequence[Photo]) -> dict[str, float]:
                 results += coco_results(image_id, detections, categories)
                 sizes.append(placement.size)
                 bar.update()
-    return score_results(ground_truth(photos, sizes, net.names), results).figures
+    return score_results(ground_truth(photos, sizes, net.names), results)

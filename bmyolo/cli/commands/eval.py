@@ -24,13 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
 
 
-def _figure(value: float) -> str:
-    return f"{value:.4f}" if value >= 0 else "none  "
-
-
 def run(args: argparse.Namespace) -> int:
     from bmyolo.datasets.labels import dataset_files, read_split
-    from bmyolo.datasets.scoring import FIGURES, evaluate
+    from bmyolo.datasets.scoring import FIGURES, evaluate, figure_text
     from bmyolo.datasets.summary import log_split
     from ref_model.support.errors import one_line
     from ref_model.support.files import write_atomically
@@ -53,8 +49,6 @@ def run(args: argparse.Namespace) -> int:
     categories = f"{len(scores.per_class)} of the labels' {len(split.class_names)} categories"
     print(f"split {split.name}: {len(split.photos):,} images; {categories}")
     for name, meaning in FIGURES.items():
-        print(f"{name:10} {_figure(scores.figures[name])}  {meaning}")
-    print("\nAP      AP50    class")
-    for name, figures in scores.per_class.items():
-        print(f"{_figure(figures['AP'])}  {_figure(figures['AP50'])}  {one_line(name)}")
+        print(f"{name:10} {figure_text(scores.figures[name])}  {meaning}")
+    print("", *scores.class_table(), sep="\n")
     return 0

@@ -52,9 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     run = parser.add_argument_group("run")
     run.add_argument(
+        "--epochs", type=options.count, metavar="N", help="passes over the photos, shared among the stages"
+    )
+    run.add_argument("--time", metavar="T", help="for the whole run, conversion included, such as 20m or 1.5h")
+    run.add_argument(
         "--stages", metavar="NAME[:LENGTH][@RATE],...",
-        help="from classical, layers, head, tune, repeat, fit, distil, joint, or published for the six stages; "
-        "a length is steps, or a time such as 30m (default: classical,fit, or with no labels fit,distil)",
+        help="from classical, adapt, layers, head, tune, repeat, fit, distil, joint, or published for the six stages; "
+        "a length is steps, or a time such as 30m (default: classical,fit; from weights, with up to 1,000 photos, "
+        "adapt,fit; with no labels fit,distil)",
     )  # fmt: skip
     run.add_argument("--batch", type=options.count, metavar="N", help="frames a step, over all processes (default: 16)")
     run.add_argument("--seed", type=int, metavar="N", help="for the weights and the augmentation (default: 0)")

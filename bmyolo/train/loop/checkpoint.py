@@ -15,6 +15,7 @@ from ref_model.support.files import atomic_path
 
 from .identity import Identity
 from .migration import upgraded_record
+from .patience import Patience
 
 FORMAT_VERSION = 4
 _KEY = "bmyolo.checkpoint"
@@ -26,7 +27,8 @@ StateDict = dict[str, Tensor]
 class TrainingState:
     recipe: Identity
     version: int = FORMAT_VERSION
-    stages: str | None = None  # followed in place of the command's, in a run that began in an earlier format
+    stages: str | None = None  # followed in place of the command's, which a later release may read otherwise
+    plan: list[tuple[float, bool, float]] = field(default_factory=list)  # each phase's length, if timed, and rate
     frame_coding: str = PLAIN  # the student's
     phase: int = 0
     step: int = 0  # of this phase
@@ -36,11 +38,14 @@ class TrainingState:
     annealing: list[tuple[int, int]] = field(default_factory=list)  # (node, G at the start) of those this phase changes
     rounded: list[int] = field(default_factory=list)  # the nodes whose weights this phase has rounded
     start_quality: float = 0.0  # of the student when this stage began
+    scored_step: int = 0  # of this phase, when it was last scored along the way
+    patience: Patience = field(default_factory=Patience)  # of this stage
     losses: list[tuple[int, str, float]] = field(default_factory=list)  # (total steps, stage, loss)
     scores: list[tuple[int, str, float, float]] = field(default_factory=list)  # (total steps, stage, AP, AP50)
 
     def next_phase(self) -> None:
         self.phase, self.step, self.seconds, self.annealing, self.rounded = self.phase + 1, 0, 0.0, [], []
+        self.scored_step = 0
 
 
 def save_checkpoint(path: Path, state: TrainingState, parts: dict[str, StateDict]) -> None:
@@ -57,7 +62,7 @@ def other_run_error(path: Path, differences: Sequence[str]) -> UserError:
 
 
 def load_checkpoint(path: Path, identity: Identity) -> tuple[TrainingState, dict[str, StateDict]]:
-    """It must be of a run with this ``identity``. Its parts are student, teacher, before and moments."""
+    """It must be of a run with this ``identity``. Its parts are student, teacher, before, best and moments."""
     parts: dict[str, StateDict] = {}
     identity = json.loads(json.dumps(identity))  # as it would be stored
     try:
@@ -65,7 +70,8 @@ def load_checkpoint(path: Path, identity: Identity) -> tuple[TrainingState, dict
             record = json.loads(file.metadata()[_KEY])
             if (version := record["version"]) > FORMAT_VERSION:
                 raise UserError(f"{path}: format version {version}, but this release reads {FORMAT_VERSION}; upgrade")
-            state = TrainingState(**(record if version == FORMAT_VERSION else upgraded_record(record, identity)))
+            record = record if version == FORMAT_VERSION else upgraded_record(record, identity)
+            state = TrainingState(**record | {"patience": Patience(**record.get("patience", {}))})
             for key in file.keys():
                 part, name = key.split("/")
                 parts.setdefault(part, {})[name] = file.get_tensor(key)

@@ -3,6 +3,7 @@
 Format 1 normalised each map before its pool, and scored a stage by AP50 alone; ``Trainer`` mends both as it resumes.
 Formats 1 and 2 have less of the run's identity, other names for three fields, and another reading of ``--stages``.
 Formats 1 to 3 were written when the engine ran only a chain, so their runs may have a shorter cut than today's.
+They had no stage adapt either, and fine-tuned with stage classical.
 """
 
 import re
@@ -15,6 +16,7 @@ from ..net import Net
 from .identity import Identity
 from .stages import PUBLISHED
 
+OLDEST_FORMATS = (1, 2)
 _RENAMED_FIELDS = {"easing": "annealing", "settled": "rounded", "before": "start_quality"}
 _NEW_IN_IDENTITY = ("held-out photos", "photo files", "starting weights", "teacher", "starting backbone")
 
@@ -25,10 +27,14 @@ def _stages_as_then_read(text: str) -> str:
     return re.sub(r"@[0.]+(e-\d)?(?=,|$)", "", spelt_out)
 
 
+def default_stages_then(stages: str) -> str:
+    return stages.replace("adapt", "classical")
+
+
 def upgraded_record(record: dict[str, Any], identity: Identity) -> dict[str, Any]:
     """The JSON of an earlier format in today's fields. What it did not record of its run is taken from ``identity``."""
     record = {_RENAMED_FIELDS.get(name, name): value for name, value in record.items()}
-    if record["version"] < 3:
+    if record["version"] in OLDEST_FORMATS:
         stages = record["recipe"]["stages"]
         record["stages"] = stages and _stages_as_then_read(stages)
     unrecorded = {name: value for name, value in identity.items() if name in _NEW_IN_IDENTITY}

@@ -25,7 +25,7 @@ _ADAM_BETAS = 0.9, 0.99
 def trained_layers(net: Net, phase: Phase) -> list[int]:
     if phase.layer is not None:
         return [phase.layer]
-    return {"all": [*map(int, net.convs)], "head": net.head}.get(phase.stage.trains, [])
+    return {"all": [*map(int, net.convs)], "neck": net.neck_and_head, "head": net.head}.get(phase.stage.trains, [])
 
 
 def _peak_rate(phase: Phase, parameter: torch.Tensor) -> float:
@@ -48,7 +48,7 @@ class Schedule:
             {
                 "params": [p],
                 "weight_decay": phase.stage.weight_decay * (p.ndim > 1),
-                "peak": _peak_rate(phase, p),
+                "peak": _peak_rate(phase, p) * (1 if net.conv(index).batch_norm else phase.stage.output_rate),
                 "stop": stop,
             }
             for index, stop in self._stops.items()

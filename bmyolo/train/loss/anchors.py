@@ -46,12 +46,14 @@ class Assignment:
     columns: NDArray[np.int64]
 
 
-def assign(graph: Graph, grids: dict[int, tuple[int, int]], images: NDArray, boxes: Floats) -> dict[int, Assignment]:
+def assign(
+    graph: Graph, grids: dict[int, tuple[int, int]], images: NDArray, boxes: Floats, best_only: bool = False
+) -> dict[int, Assignment]:
     """By [yolo] node, whose (rows, columns) are in ``grids``. A prediction that two boxes want gets the better fit."""
     yolos = anchored_scales(graph)
     sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
     overlaps = {node: shape_overlap(sides, np.array(yolo.anchors)[list(yolo.mask)]) for node, yolo in yolos.items()}
-    enough = np.minimum(np.hstack([*overlaps.values()]).max(1, keepdims=True), ASSIGNMENT_IOU)
+    enough = np.minimum(np.hstack([*overlaps.values()]).max(1, keepdims=True), 1 if best_only else ASSIGNMENT_IOU)
     assignments = {}
     for node, overlap in overlaps.items():
         box, anchor = np.nonzero(overlap >= enough)

@@ -1,5 +1,7 @@
 """The YOLOv3 loss on labels, and the losses that make a student copy its teacher. All are means over the batch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ MAP_WEIGHT = 20.0
 TEACHER_WEIGHT = 0.3  # beside the labels' loss
 _LARGEST_LOG_SIDE = 6.0  # of a box over its anchor, so that exp() cannot overflow
 _MAX_BOX_PAIRS = 2**23  # compared at a time, to bound the memory in crowded scenes
+_TOP_SCORE = 1 - 1e-6  # so that the logarithm of what is left stays finite
 _OBJECTNESS = BOX_FIELDS - 1  # the field after the box's four
 
 
@@ -64,7 +67,13 @@ def _background(corners: Tensor, images: Tensor, boxes: Tensor, threshold: float
     return (hits == 0).float()
 
 
-def _scale_loss(predictions: Tensor, yolo: Yolo, graph: Graph, batch: Batch, assignment: Assignment) -> Tensor:
+def _scores(predictions: Tensor) -> Tensor:
+    return predictions[..., _OBJECTNESS, None].sigmoid() * predictions[..., BOX_FIELDS:].sigmoid() * _TOP_SCORE
+
+
+def _scale_loss(
+    predictions: Tensor, yolo: Yolo, graph: Graph, batch: Batch, assignment: Assignment, open_set: bool
+) -> Tensor:
     _, rows, columns, anchors, _ = predictions.shape
     slots = ((batch.images[assignment.boxes] * rows + assignment.rows) * columns + assignment.columns) * anchors
     arrays = slots + assignment.anchors, assignment.boxes, batch.images, batch.boxes, batch.classes
@@ -76,19 +85,31 @@ def _scale_loss(predictions: Tensor, yolo: Yolo, graph: Graph, batch: Batch, ass
     fields = predictions.flatten(0, 3)
     counted = _background(corners, images, boxes, yolo.ignore_threshold).flatten().index_fill_(0, slot, 1)
     present = torch.zeros_like(counted).index_fill_(0, slot, 1)
-    object_loss = F.binary_cross_entropy_with_logits(fields[:, _OBJECTNESS], present, counted, reduction="sum")
+    object_loss = F.binary_cross_entropy_with_logits(
+        fields[:, _OBJECTNESS], present, present if open_set else counted, reduction="sum"
+    )
+    if open_set:
+        object_loss = object_loss - (_scores(fields).neg().log1p().sum(1) * (counted - present)).sum()
 
     logits = fields.index_select(0, slot)[:, BOX_FIELDS:]
     wanted = torch.zeros_like(logits).scatter_(1, classes[box, None], 1)
     return BOX_WEIGHT * box_loss + object_loss + F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
 
 
-def label_loss(maps: Maps, graph: Graph, batch: Batch) -> Tensor:
-    """Generalised IoU for the boxes; cross-entropy for the objectness, with its ignore threshold, and the classes."""
+def label_loss(maps: Maps, graph: Graph, batch: Batch, open_set: bool = False) -> Tensor:
+    """Generalised IoU for the boxes; cross-entropy for the objectness, with its ignore threshold, and the classes.
+
+    ``open_set`` suits a network that Darknet trained on more classes than are labelled. The background then needs only
+    low scores, and not a low objectness, so that what it knows of other objects can stay. As in Darknet, only a box's
+    best anchor learns it.
+    """
     yolos = anchored_scales(graph)
     grids = {node: (maps[node].shape[2], maps[node].shape[3]) for node in yolos}
-    assignments = assign(graph, grids, batch.images, batch.boxes)
-    losses = [_scale_loss(_predictions(maps[n], yolo), yolo, graph, batch, assignments[n]) for n, yolo in yolos.items()]
+    assignments = assign(graph, grids, batch.images, batch.boxes, best_only=open_set)
+    losses = [
+        _scale_loss(_predictions(maps[n], yolo), yolo, graph, batch, assignments[n], open_set)
+        for n, yolo in yolos.items()
+    ]
     return torch.stack(losses).sum() / len(batch.frames)
 
 
@@ -103,11 +124,26 @@ def _divergence(student: Tensor, teacher: Tensor) -> Tensor:
     return F.softplus(student) - F.softplus(teacher) - teacher.sigmoid() * (student - teacher)
 
 
+def _box_divergence(ours: Tensor, theirs: Tensor) -> Tensor:
+    centres = _divergence(ours[..., :2], theirs[..., :2]).sum(-1)
+    return centres + BOX_WEIGHT * (ours[..., 2:4] - theirs[..., 2:4]).square().sum(-1)
+
+
+def kept_class_loss(student: Maps, teacher: Maps, graph: Graph, classes: Sequence[int]) -> Tensor:
+    """Holds these classes' scores and boxes near the teacher's. The objectness alone is free to learn new classes."""
+    losses = []
+    for node, yolo in anchored_scales(graph).items():
+        ours, theirs = _predictions(student[node], yolo), _predictions(teacher[node], yolo)
+        found, wanted = (_scores(each)[..., [*classes]] for each in (ours, theirs))
+        scores = torch.xlogy(wanted, found.clamp(min=1 - _TOP_SCORE)) + (1 - wanted) * found.neg().log1p()
+        losses.append(((wanted.amax(-1) * _box_divergence(ours, theirs)).sum() - scores.sum()) / len(ours))
+    return torch.stack(losses).sum()
+
+
 def _anchored_divergence(student: Tensor, teacher: Tensor, yolo: Yolo) -> Tensor:
     ours, theirs = _predictions(student, yolo), _predictions(teacher, yolo)
     divergence = _divergence(ours, theirs)
-    details = divergence[..., :2].sum(-1) + divergence[..., BOX_FIELDS:].sum(-1)
-    details = details + BOX_WEIGHT * (ours[..., 2:4] - theirs[..., 2:4]).square().sum(-1)
+    details = _box_divergence(ours, theirs) + divergence[..., BOX_FIELDS:].sum(-1)
     return (divergence[..., _OBJECTNESS] + theirs[..., _OBJECTNESS].sigmoid() * details).sum()
 
 

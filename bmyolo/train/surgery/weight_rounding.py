@@ -17,6 +17,7 @@ from ref_model.codes import SHIFT_RANGE, STEPS
 
 from ..arithmetic import UNIT, to_codes
 from ..net import Net, gather
+from ..wiring import feeds_an_add
 from .rescaling import rewire
 
 _FEWEST_FRAMES, _FEWEST_WINDOWS = 48, 5 * BATCH_WINDOWS
@@ -44,7 +45,8 @@ def round_weights(net: Net, index: int, batches: Iterable[Tensor], rng: np.rando
     weights = (conv.branches() * (scale * UNIT)[:, None, None, None]).movedim(2, -1).flatten(2).mT
     samples = WindowSampler(_inputs(net, index, batches), template)
     trained = FloatLayer(template, weights.contiguous().cpu().numpy(), bias.cpu().numpy())
-    layer, unit = trained.rounded(samples, samples.covariance(rng), rng)
+    whole_steps = feeds_an_add(net.cut, index) or template.knee is not None
+    layer, unit = trained.rounded(samples, samples.covariance(rng), rng, whole_steps=whole_steps)
     # The layers after it have learnt where its map saturates, so the map keeps its scale to within half a step.
     ratio = unit * map_scale.cpu().numpy() / UNIT
     shift = np.clip(layer.shift - np.round(STEPS * np.log2(ratio)), SHIFT_RANGE[0], SHIFT_RANGE[-1])

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from bmyolo.cli.main import main
+
 collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_*.py"]
 
 SMALL_CFG = """
@@ -69,3 +71,14 @@ def shapes(tmp_path_factory):
                 (root / "labels" / part / f"{number}.txt").write_text("".join(rows))
     (root / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [disc, square]\n")
     return root
+
+
+def train(*arguments):
+    return main(["train", *map(str, arguments)])
+
+
+@pytest.fixture(scope="session")
+def classical(shapes, small_cfg, tmp_path_factory):
+    path = tmp_path_factory.mktemp("classical") / "float.safetensors"
+    assert train(shapes, "--model", small_cfg, "--stages", "classical:300@0.01", "--batch", 8, "-o", path) == 0
+    return path

@@ -125,13 +125,16 @@ def test_an_exported_bm_model_computes_what_training_did(small_cfg, kind, groups
     assert_same(outputs(Net(model)), found, found, 2e-3)
 
 
-@pytest.mark.parametrize(("kind", "groups"), [("chain", (1, 4, 8, 3)), ("chain", (1, CLASSIC))])
+@pytest.mark.parametrize(
+    ("kind", "groups"), [("chain", (1, 4, 8, 3)), ("chain", (1, CLASSIC)), ("leaky", (1, 2)), ("silu", (1, 2))]
+)
 def test_rounding_the_weights_keeps_the_outputs(small_cfg, kind, groups):
     net, groups = net_and_groups(small_cfg, kind, groups)
     frames = torch.cat([FRAMES, FRAMES.flip(2), FRAMES.flip(3)])
     equalise(net, frames, groups)
     for index, group in groups.items():
-        net.make_bm(index, group).rounded = False
+        conv = net.make_bm(index, group)
+        conv.rounded, conv.p = False, None
     with torch.no_grad():
         net.conv(net.layers[1]).gain.mul_(4)  # so that its map saturates, which the later layers count on
         wanted, nearest = net.freeze_batch_norms()(frames), net.eval()(frames)

@@ -18,33 +18,25 @@ from tqdm import tqdm
 
 from bmyolo.cli.main import main
 from bmyolo.datasets.labels import read_dataset
-from bmyolo.datasets.scoring import score_model
+from bmyolo.datasets.scoring import Scores, score_model
 from bmyolo.train import trainer
 from bmyolo.train.job import prepare
+from bmyolo.train.loop import judging, run
 from bmyolo.train.net import Net
 from bmyolo.train.recipe import Recipe
 from bmyolo.train.validation import score_net
+from ref_model.frame_coding import FINE
 from ref_model.layers import CLASSIC
 from ref_model.model_file import load_model
 from ref_model.support import progress
+from tests.bmyolo.train.conftest import train
 from tests.board_files import small_board
 
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-def train(*arguments):
-    return main(["train", *map(str, arguments)])
-
-
 def groups(path):
     return [layer.group for layer in load_model(path).backbone.layers]
-
-
-@pytest.fixture(scope="module")
-def classical(shapes, small_cfg, tmp_path_factory):
-    path = tmp_path_factory.mktemp("classical") / "float.safetensors"
-    assert train(shapes, "--model", small_cfg, "--stages", "classical:300@0.01", "--batch", 8, "-o", path) == 0
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +57,7 @@ def ap50(shapes, tmp_path_factory):
     def score(file):
         model = load_model(file)
         figures = score_model(model, path, shapes / "images/val")
-        assert score_net(Net(model), photos) == pytest.approx(figures, abs=1e-6)
+        assert score_net(Net(model), photos).figures == pytest.approx(figures, abs=1e-6)
         return figures["AP50"]
 
     return score
@@ -88,9 +80,9 @@ def test_the_published_stages_make_a_classic_detector(shapes, classical, ap50, t
 
 
 def test_distillation_needs_no_labels_and_raises_g_by_steps(shapes, classical, ap50, tmp_path, monkeypatch):
-    seen, loss = [], trainer.Trainer._loss
+    seen, loss = [], trainer.Trainer.loss
     monkeypatch.setattr(
-        trainer.Trainer, "_loss", lambda t, *rest: seen.append(t.student.conv(4).group) or loss(t, *rest)
+        trainer.Trainer, "loss", lambda t, *rest: seen.append(t.student.conv(4).group) or loss(t, *rest)
     )
     first, second = tmp_path / "g4.safetensors", tmp_path / "g16.safetensors"
     photos = "--images", shapes / "images/train", "--batch", 8
@@ -131,9 +123,10 @@ def test_a_rate_of_zero_moves_no_weight(shapes, classical, tmp_path):
 def test_the_seed_and_no_mirror_reach_stage_fit(shapes, classical, tmp_path, monkeypatch):
     calls, convert = [], trainer.convert
     monkeypatch.setattr(trainer, "convert", lambda *rest, **options: calls.append(options) or convert(*rest, **options))
-    arguments = "--stages", "fit@0.01", "--seed", 7, "--no-mirror", "--cut", "backbone", "-o", tmp_path / "m.safetensors"
+    arguments = "--stages", "fit@0.01", "--seed", 7, "--no-mirror", "--cut", "neck", "-o", tmp_path / "m.safetensors"
     assert train(shapes, "--model", classical, *arguments) == 0
-    assert calls == [{"cut": "backbone", "effort": 0.01, "seed": 7, "mirror": False}]
+    cut = calls[0].pop("cut")
+    assert cut.outputs == (6, 9) and calls == [{"frame_coding": FINE, "effort": 0.01, "seed": 7, "mirror": False}]
 
 
 def test_it_names_its_splits_and_reports_every_long_phase(shapes, small_cfg, tmp_path, monkeypatch, capsys):
@@ -173,8 +166,8 @@ def test_it_replaces_only_its_own_output_unless_told_to(shapes, classical, tmp_p
 
 
 def test_a_small_gain_in_ap50_does_not_excuse_worse_boxes(shapes, classical, tmp_path, monkeypatch, capsys):
-    figures = iter([{"AP": 0.140, "AP50": 0.302}, {"AP": 0.128, "AP50": 0.308}])
-    monkeypatch.setattr(trainer, "score_net", lambda *_: next(figures))
+    figures = iter([{"AP": 0.140, "AP50": 0.302}, {"AP": 0.128, "AP50": 0.308}, {}])
+    monkeypatch.setattr(judging, "score_net", lambda *_: Scores(next(figures), {}))
     assert train(shapes, "--model", classical, "--stages", "head:1", "-o", tmp_path / "m.safetensors") == 0
     assert "AP 0.128, AP50 0.308; worse than before it" in capsys.readouterr().err
 
@@ -184,7 +177,8 @@ def test_defaults_suit_the_start_and_the_neuron(shapes, classical):
         return [(phase.stage.name, phase.rate) for phase in prepare(Recipe(shapes, **options)).phases]
 
     assert plan(width=0.1, group=CLASSIC) == [("classical", 3e-3), ("joint", 8e-3)]
-    assert plan(model=str(classical)) == [("classical", 5e-4), ("fit", 1)]
+    assert plan(model=str(classical)) == [("adapt", 1e-4), ("fit", 1)]
+    assert plan(model=str(classical), width=0.5) == [("classical", 5e-4), ("fit", 1)]
     assert plan(model=str(classical), group=8)[-1] == ("joint", 5e-4)
 
 
@@ -192,7 +186,7 @@ def test_defaults_suit_the_start_and_the_neuron(shapes, classical):
 def test_a_resumed_run_ends_as_an_unbroken_one(shapes, small_cfg, tmp_path, monkeypatch, stop):
     arguments = shapes, "--model", small_cfg, "--group", "all", "--batch", 2, "--hold-out", 2
     arguments += "--stages", "classical:4,layers:8,joint:5,repeat:8", "-o"
-    monkeypatch.setattr(trainer, "plot_progress", lambda *_: None)
+    monkeypatch.setattr(run, "plot_progress", lambda *_: None)
     assert train(*arguments, tmp_path / "whole.safetensors") == 0
     step, steps = trainer.Trainer._step, []
 
@@ -234,10 +228,10 @@ from bmyolo.cli.main import main
 from bmyolo.train.trainer import Trainer
 
 run = Trainer.run
-def recorded(self):
-    net = run(self)
+def recorded(self, started):
+    net = run(self, started)
     state = {name: tensor.contiguous() for name, tensor in net.state_dict().items()}
-    frames = self._batches.draw(0, 2, self.processes.rank).frames.contiguous()
+    frames = self.batches.draw(0, 2, self.processes.rank).frames.contiguous()
     save_file({**state, "frames": frames}, os.environ["RANK"])
     return net
 Trainer.run = recorded
@@ -291,6 +285,12 @@ def test_the_walk_through_in_miniature(shapes, small_cfg, tmp_path, monkeypatch,
         ("LABELS --stages unpublished", "'unpublished' is no stage"),
         ("LABELS --hold-out -5", "--hold-out -5 must be"),
         ("--images PHOTOS --model FLOAT --hold-out -5", "--hold-out -5 must be"),
+        ("LABELS --time 20", "'20' is no time"),
+        ("LABELS --time 0m", "'0m' is no time"),
+        ("LABELS --time 5m --epochs 3", "give one of them"),
+        ("LABELS --epochs 1000001", "must be in 1..1,000,000"),
+        ("LABELS --epochs 3 --stages classical:5,fit", "there is none"),
+        ("LABELS --model FLOAT --stages adapt --width 0.5", "must start with classical"),
         ("LABELS --batch 1", "--batch 1 must be in 2..1024"),
         ("LABELS --seed -1", "--seed -1 must be"),
         ("LABELS --width 0", "--width 0 must be"),

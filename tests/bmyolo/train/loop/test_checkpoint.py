@@ -20,9 +20,10 @@ from bmyolo.train.bm import GREY_LEVEL
 from bmyolo.train.job import prepare
 from bmyolo.train.loop.checkpoint import FORMAT_VERSION, load_checkpoint
 from bmyolo.train.loop.distributed import ProcessGroup
+from bmyolo.train.loop.run import RunFolder
 from bmyolo.train.loop.stages import Length
 from bmyolo.train.recipe import Recipe
-from bmyolo.train.trainer import RunFolder, Trainer
+from bmyolo.train.trainer import Trainer
 from ref_model.model_file import load_model, save_model
 from ref_model.support.errors import UserError
 
@@ -78,7 +79,7 @@ def test_a_format_1_checkpoint_resumes_with_the_same_outputs(shapes, output, fol
     _, parts = load_checkpoint(folder.checkpoint, {})
     as_stored = deepcopy(resumed.student)
     as_stored.load_state_dict(parts["student"])
-    frames = resumed._calibration_frames()
+    frames = resumed.calibration_frames()
     wanted, found = (net.eval()(frames)[6] for net in (as_stored, resumed.student))
     assert (found - wanted).norm() < 1e-3 * wanted.norm()
     # The first map's pool now has the batch norm's mean.
@@ -105,7 +106,7 @@ def test_a_format_1_stage_is_judged_by_todays_score_of_its_start(shapes, folder)
 def test_a_format_2_checkpoint_resumes_whole(shapes, output, folder, capsys):
     shutil.copy(STORED[2], folder.checkpoint)
     resumed = restored(shapes, folder, REFINING)
-    resumed._save(resumed._schedule(resumed.phases[0]).optimiser)
+    resumed.save(resumed._schedule(resumed.phases[0]).optimiser)
     torch.testing.assert_close(load_file(folder.checkpoint), load_file(STORED[2]), rtol=0, atol=0)
     old, new = record_of(STORED[2]), record_of(folder.checkpoint)
     assert new["version"] == FORMAT_VERSION and new["recipe"].items() > old["recipe"].items()
@@ -123,7 +124,7 @@ def test_a_format_2_run_keeps_its_stages_as_they_were_read_then(shapes, folder):
     record = {"version": 2, "recipe": trainer.job.identity, "easing": [], "settled": [], "before": 0}
     tensors = {f"student/{name}": tensor.contiguous() for name, tensor in trainer.student.state_dict().items()}
     save_file(tensors, folder.checkpoint, {KEY: json.dumps(record)})
-    restored(shapes, folder, options)._save()
+    restored(shapes, folder, options).save()
     first, *_, repeat, last = restored(shapes, folder, options).phases  # by now from today's format
     assert (first.length, first.rate) == (Length(75_000), 3e-3)
     assert (repeat.length, repeat.rate, last.rate) == (Length(50), 0.01, 3e-4)
@@ -132,11 +133,12 @@ def test_a_format_2_run_keeps_its_stages_as_they_were_read_then(shapes, folder):
 def test_a_format_3_checkpoint_resumes_whole(shapes, output, folder, capsys):
     shutil.copy(STORED[3], folder.checkpoint)
     resumed = restored(shapes, folder, REFINING)
-    resumed._save(resumed._schedule(resumed.phases[0]).optimiser)
+    resumed.save(resumed._schedule(resumed.phases[0]).optimiser)
     torch.testing.assert_close(load_file(folder.checkpoint), load_file(STORED[3]), rtol=0, atol=0)
     old, new = record_of(STORED[3]), record_of(folder.checkpoint)
     assert (
-        new["recipe"].items() > old.pop("recipe").items() and new.items() > (old | {"version": FORMAT_VERSION}).items()
+        new["recipe"].items() > old.pop("recipe").items()
+        and new.items() > (old | {"version": FORMAT_VERSION, "stages": "joint:6"}).items()
     )
     assert train(shapes, output, REFINING) == 0
     assert "resuming at step 3" in capsys.readouterr().err and output.exists()
@@ -146,7 +148,7 @@ def test_a_format_3_run_keeps_its_shorter_cut(shapes, output, folder, capsys):
     options = {"model": str(FORMAT_3 / "routed.cfg"), "stages": "classical:3,layers:4,tune:2", "batch": 4}
     assert new_trainer(shapes, folder, options).student.layers == (0, 2, 4)
     shutil.copy(FORMAT_3 / "layers.safetensors", folder.checkpoint)
-    restored(shapes, folder, options)._save()
+    restored(shapes, folder, options).save()
     assert train(shapes, output, options) == 0  # by now from today's format
     assert "resuming at step 6" in capsys.readouterr().err
     assert [layer.group for layer in load_model(output).backbone.layers] == [1, 4]
@@ -155,7 +157,7 @@ def test_a_format_3_run_keeps_its_shorter_cut(shapes, output, folder, capsys):
 def test_a_format_3_run_keeps_the_default_stages_that_it_began_with(shapes, folder):
     options = {"model": str(FORMAT_2 / "teacher.safetensors"), "batch": 4}
     shutil.copy(FORMAT_3 / "fine_tuning.safetensors", folder.checkpoint)
-    restored(shapes, folder, options)._save()
+    restored(shapes, folder, options).save()
     classical, fit = restored(shapes, folder, options).phases
     assert (classical.stage.name, classical.length, classical.rate) == ("classical", Length(12_500), 5e-4)
     assert (fit.stage.name, fit.rate) == ("fit", 1)
@@ -186,7 +188,7 @@ def test_another_models_checkpoint_is_refused_and_kept(shapes, output, folder, c
     if version in STORED:
         shutil.copy(STORED[version], folder.checkpoint)
     else:
-        new_trainer(shapes, folder, REFINING)._save()
+        new_trainer(shapes, folder, REFINING).save()
     stored, other = folder.checkpoint.read_bytes(), output.with_name("other.safetensors")
     save_model(change(load_model(REFINING[option])), other)
     assert train(shapes, output, REFINING | {option: other}, "--overwrite") == 2
@@ -194,7 +196,7 @@ def test_another_models_checkpoint_is_refused_and_kept(shapes, output, folder, c
 
 
 def test_a_run_moves_with_its_photos_but_notices_changed_ones(shapes, folder, tmp_path):
-    new_trainer(shapes, folder, REFINING)._save()
+    new_trainer(shapes, folder, REFINING).save()
     moved = shutil.copytree(shapes, tmp_path / "moved")
     restored(moved, folder, REFINING)
     (moved / "labels/val/1.txt").unlink()
