@@ -68,7 +68,7 @@ def _pack(
     partners = find_pairs(packing, problem.timer.analyse(np.full(len(wiring), _UNPLACED_NS)).vertices)
     packing, wiring, problem = packed(partners)
     room = int(_CROWDED * QUARTERS * np.count_nonzero(device.slices))
-    if (excess := np.count_nonzero(problem.atoms.kinds == LUT) - room) <= 0:
+    if (excess := int(np.count_nonzero(problem.atoms.kinds == LUT)) - room) <= 0:
         return packing, wiring, problem
     places = spread_out(problem, np.random.default_rng(seed))
     slack = problem.timer.analyse(problem.estimate(places)).vertices
