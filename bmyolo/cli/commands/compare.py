@@ -57,7 +57,7 @@ def _print_outcome(args: argparse.Namespace, comparison: "Comparison") -> None:
 def run(args: argparse.Namespace) -> int:
     from bmyolo.compare.comparison import Comparison, check_engines
     from bmyolo.compare.report import Report
-    from bmyolo.images import fit_image
+    from bmyolo.images import fit_image, letterbox_grey
     from bmyolo.media.inputs import Inputs, Picture
     from bmyolo.models import open_model, with_input_size
     from bmyolo.targets.selection import check_specs, open_target
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
     def frames() -> Iterator[tuple[str, "Frame"]]:
         for picture in inputs:
             waiting.append(picture)
-            yield picture.label, fit_image(picture.image, height, width, resize)[0]
+            yield picture.label, fit_image(picture.image, height, width, resize, letterbox_grey(model.network.graph))[0]
 
     with (
         open_target(args.on, model.backbone, height, width, every_map=True, board=args.board) as target,
