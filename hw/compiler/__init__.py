@@ -101,9 +101,7 @@ class _Compilation:
             work.append(LayerWork(terms, order.written))
         _check_fits(order.written, "one frame writes")
         if order.load_count > (most := Run.largest("loads")):
-            raise LimitError(
-                f"a frame takes {order.load_count:,} loads, past the limit of {most:,}; {_SHRINK_ADVICE}"
-            )
+            raise LimitError(f"a frame takes {order.load_count:,} loads, past the limit of {most:,}; {_SHRINK_ADVICE}")
         return Outline(self._config, tuple(order.instructions()), tuple(work))
 
     def program(self) -> Program:

@@ -16,11 +16,12 @@ from ref_model.backbone import COLOURS
 from ref_model.codes import SILENCE, TABLE_ENTRIES
 
 from ..config import WORD_CHANNELS, EngineConfig
+from ..estimates.timing import WORDS_A_CYCLE
 from ..instructions import MOST_BEATS, End, Instruction, Load, Pooling, Run, Store, Table, Weights
 from ..program import MapRegion
 from .passes import Pass, Plane
 from .steps import Steps
-from .strips import Strip, StripLayout, tile_count
+from .strips import Strip, StripLayout, array_cycles, tile_count
 from .window import InputPlane, Window, input_planes
 
 _NO_JOB = -1
@@ -55,7 +56,9 @@ class Schedule:
         self._written = {_NO_JOB: 0}  # words written by the end of each job
         self._loads: dict[int, list[Instruction]] = defaultdict(list)  # by the job that they follow
         self.load_count = 0
-        self._free_row = self._strip_start = 0  # where the next strip goes, and the first job of the one before
+        self._free_row = 0
+        self._spare_cycles: list[float] = []  # of each job, roughly: those that the memory still has for loads
+        self._loading_job = _NO_JOB  # during which the latest load should run
         self._last_reader = np.full(config.map_rows, _NO_JOB)
         self._last_writer = {name: np.full((region.planes, region.shape[0]), _NO_JOB) for name, region in maps.items()}
         self._table = np.full(2 * TABLE_ENTRIES, -1)  # a run starts with any table
@@ -67,12 +70,11 @@ class Schedule:
     def add(self, plan: Plan) -> None:
         planes, map_rows = input_planes(plan.work.view), self._config.map_rows
         for strip in plan.layout.strips:
-            loads, row = [], self._free_row
+            row = self._free_row
             for plane in planes:
                 for phase, pitch in enumerate(plan.layout.pitches):
                     buffer_rows = np.arange(row, row := row + pitch * plan.window.column_phases) % map_rows
-                    loads += self._phase_loads(plan, strip, plane, phase, buffer_rows)
-            self._place(loads)
+                    self._add_loads(plan, strip, plane, phase, buffer_rows)
             for block in range(plan.steps.blocks):
                 self._add_job(plan, strip, block)
             self._last_reader[np.arange(self._free_row, row) % map_rows] = len(self._jobs) - 1
@@ -85,10 +87,8 @@ class Schedule:
             ordered += [weights, *self._loads.get(number - 1, ()), *job]
         return [*ordered, End(self.written)]
 
-    def _phase_loads(
-        self, plan: Plan, strip: Strip, plane: InputPlane, phase: int, buffer_rows: np.ndarray
-    ) -> Iterator[tuple[int, Load]]:
-        """The loads of one row phase of one plane, each with the job that it waits for."""
+    def _add_loads(self, plan: Plan, strip: Strip, plane: InputPlane, phase: int, buffer_rows: np.ndarray) -> None:
+        """Those of one row phase of one plane."""
         work, window = plan.work, plan.window
         reach, stride, split = window.row_phases[phase], window.row_stride, window.column_phases
         wanted = range((strip.top - reach.before) * stride + phase, (strip.top + strip.rows + reach.after) * stride)
@@ -125,20 +125,22 @@ class Schedule:
                 split=split > 1,
                 pitch=plan.layout.pitches[phase] * (split > 1),
             )
-            yield awaited, load
+            self._place(load, awaited)
 
-    def _place(self, loads: list[tuple[int, Load]]) -> None:
-        """Spread a strip's loads among the jobs of the strip before.
+    def _place(self, load: Load, awaited: int) -> None:
+        """Put a load after the first job that has time for it, so that waiting loads never fill their queue.
 
-        Each comes a job later than it could, so that a full queue of waiting loads never holds that job back.
+        A full queue would hold back the instructions of the jobs after it.
         """
-        jobs = len(self._jobs)
-        for number, (awaited, load) in enumerate(loads):
-            share = self._strip_start + number * (jobs - self._strip_start) // len(loads)
-            preceding = max(min(max(awaited, share) + 1, jobs - 1), next(reversed(self._loads), _NO_JOB))
-            self._loads[preceding].append(load)
-        self.load_count += len(loads)
-        self._strip_start = jobs
+        last = len(self._jobs) - 1
+        job = max(self._loading_job, awaited + 1)
+        while job < last and self._spare_cycles[job] <= 0:
+            job += 1
+        self._loading_job = job = min(job, last)
+        if self._jobs:
+            self._spare_cycles[job] -= max(load.places, load.words / WORDS_A_CYCLE)
+        self._loads[job].append(load)
+        self.load_count += 1
 
     def _record_write(self, plane: Plane | None, top: int, rows: int) -> int:
         """Note that the next job writes these rows, if it writes the plane at all, and return their address."""
@@ -186,4 +188,6 @@ class Schedule:
         weights = Weights(plan.weights_address + block * steps.words, steps.words)
         table, store = self._table_changes(plan.work.layer.activation), self._store(plan, strip, block)
         self._written[len(self._jobs)] = self.written + sum(store.words())
+        moved = steps.words + sum(store.words())
+        self._spare_cycles.append(array_cycles(tiles, steps.count * steps.beats) - moved / WORDS_A_CYCLE)
         self._jobs.append([weights, run, *table, *steps.biases[block], store, *[weights] * (tiles - 1) * run.stream])

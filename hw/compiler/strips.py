@@ -19,7 +19,7 @@ from .window import Window
 _ARRAY_CLOCKS_A_CYCLE = 1.75  # a typical ratio, and not the board's: a program depends on the array's shape alone
 _HANDOVER_CYCLES = 200  # from a strip's last sum to the first pixel that replaces it
 _JOB_CYCLES = 25  # that the store takes between jobs
-_UNHIDDEN_LOAD_SHARE = 0.3  # the share of a pass's first load that the pass before does not hide
+_UNHIDDEN_LOAD_SHARE = 0.5  # the share of a pass's first load that the pass before does not hide
 _COST_TOLERANCE = 1.003  # layouts within this factor of the quickest count as equal
 
 
@@ -51,6 +51,11 @@ def tile_count(rows: int, window: Window, config: EngineConfig) -> int:
     return ceil_div(rows * window.width, config.pixels)
 
 
+def array_cycles(tiles: int, clocks: int) -> float:
+    """Roughly, in system cycles, for tiles of so many beats."""
+    return tiles * (clocks + TILE_GAP) / _ARRAY_CLOCKS_A_CYCLE
+
+
 def _strips(height: int, rows: int, pool: Pool | None) -> tuple[Strip, ...]:
     """A pool of stride 1 looks one row into the strip before, or the one after."""
     stride, backward = pool or (0, False)
@@ -77,7 +82,7 @@ def _strip_cycles(rows: int, window: Window, load: Workload, config: EngineConfi
     tiles = tile_count(rows, window, config)
     written = rows * window.width * (load.plain + (load.pool.stride**-2 if load.pool else 0))
     storing = max(tiles * config.pixels, written) + _JOB_CYCLES
-    computing = load.blocks * max(tiles * (load.clocks + TILE_GAP) / _ARRAY_CLOCKS_A_CYCLE, storing)
+    computing = load.blocks * max(array_cycles(tiles, load.clocks), storing)
     moving = load.blocks * (load.weight_words * (tiles if load.streamed else 1) + written) / WORDS_A_CYCLE
     # The part of the next strip that has no room in the buffer must wait for this one to end.
     late = max(2 - config.map_rows / _buffer_rows(rows, window, config), 0)

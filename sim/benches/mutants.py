@@ -34,7 +34,6 @@ class _Trial:
 
 async def _catch(dut: Any, trials: list[_Trial]) -> tuple[str, str] | None:
     """The name of the live mutant's ``Fate``, and the evidence, if any trial tells it from the sound engine."""
-    caught = None
     for trial in trials:
         os.chdir(trial.folder)
         try:
@@ -44,8 +43,8 @@ async def _catch(dut: Any, trials: list[_Trial]) -> tuple[str, str] | None:
             reason = str(failure).partition("\n")[0] or "a hang"
             return "FAILED", f"case {trial.folder.name}: {reason}"
         if result != trial.result:
-            caught = caught or ("TIMING", f"case {trial.folder.name}: other counts")
-    return caught
+            return "TIMING", f"case {trial.folder.name}: other counts"
+    return None
 
 
 @cocotb.test()

@@ -20,7 +20,7 @@ from ref_model.support.errors import LimitError
 from .jobs import USUAL_CLOCKS, Conditions, Job, Outcome
 from .random_graphs import describe, random_graph, with_extremes
 
-_MOST_CYCLES = 40_000  # many short runs find more than a few long ones
+_MOST_CYCLES = 20_000  # many short runs find more than a few long ones
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,13 @@ def random_case(config: EngineConfig, seed: int) -> Case:
     return Case(f"seed {seed}, {width}x{height}, {describe(backbone)}, {conditions}", backbone, job)
 
 
+def case_of(config: EngineConfig, backbone: Backbone, height: int, width: int, **conditions: Any) -> Case:
+    """A given network whose frames cross the link plain, on a seeded one."""
+    chosen, frame = Conditions(**conditions), seeded_frame(height, width)
+    program = _relocated(compile_program(backbone, config, height, width), chosen.base)
+    return Case(f"{width}x{height}, {describe(backbone)}, {chosen}", backbone, Job(program, frame, chosen))
+
+
 def chosen_case(
     config: EngineConfig,
     shapes: Sequence[LayerShape],
@@ -94,11 +101,9 @@ def chosen_case(
     outputs: tuple[int, ...] = (),
     **conditions: Any,
 ) -> Case:
-    """Seeded weights in a network of a given shape."""
-    backbone, chosen = seeded_backbone(shapes), Conditions(**conditions)
-    backbone = replace(backbone, outputs=outputs or (len(backbone.nodes) - 1,))
-    program = _relocated(compile_program(backbone, config, height, width), chosen.base)
-    return Case(f"{width}x{height}, {shapes}, {chosen}", backbone, Job(program, seeded_frame(height, width), chosen))
+    """Seeded weights in a chain of a given shape."""
+    backbone = seeded_backbone(shapes)
+    return case_of(config, replace(backbone, outputs=outputs or (max(backbone.nodes),)), height, width, **conditions)
 
 
 def large_cases(config: EngineConfig) -> list[Case]:

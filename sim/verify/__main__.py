@@ -23,7 +23,7 @@ from ..engine.random_cases import Case, large_cases, random_case
 from ..toolchain.runner import BenchFailure
 from .coverage import GOALS, measure_coverage
 from .mutations import Fate, hunt, mutated_simulator
-from .networks import SHAPES, check_shape
+from .networks import SHAPES, check_shape, shape_name
 
 Report = tuple[bool, Any]  # whether the part passed, and its details
 
@@ -49,8 +49,7 @@ def _networks(args: argparse.Namespace) -> Report:
         tallies = pool.map(check_shape, shapes, [_seeds(args, number) for number in range(len(shapes))])
         bar = stack.enter_context(progress("Arrays verified", len(shapes)))  # its thread starts after the forks
         for config, tally in zip(shapes, tallies, strict=True):
-            size = f"{config.pixels} x {config.filters} x {config.slots}"
-            line = f"{size:>12}: {tally.cases} networks, {len(tally.failures)} failed"
+            line = f"{shape_name(config):>16}: {tally.cases} networks, {len(tally.failures)} failed"
             bar.write("\n  ".join([line, *tally.failures]))
             bar.update()
             details.append({**asdict(config), **asdict(tally)})

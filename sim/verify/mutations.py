@@ -27,13 +27,13 @@ from .waivers import WAIVERS
 
 _BLOCKS = ("rig.engine", UNIT, REQUANTISER)  # a fault in a repeated block is in every copy
 _SWITCH = "-ctrl mutation 16"
-_PROOF_SECONDS = 120
+_PROOF_SECONDS = 60
 _MUTANT_SECONDS = 2  # roughly; most are caught by the first case
 
 
 class Fate(Enum):
     FAILED = "caught by a wrong value, a broken rule or a hang"
-    TIMING = "caught only by a change in the cycle counters"
+    TIMING = "caught by a change in the cycle counters"
     EQUAL = "proved to change nothing"
     WAIVED = "argued to change no result, in sim/verify/waivers.py"
     SURVIVED = "survived"

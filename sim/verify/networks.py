@@ -36,6 +36,10 @@ SHAPES = (
 )
 
 
+def shape_name(config: EngineConfig) -> str:
+    return f"{config.pixels} x {config.filters} x {config.slots}{' exact' * config.exact}"
+
+
 @dataclass(frozen=True)
 class Tally:
     cases: int

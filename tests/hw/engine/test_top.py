@@ -1,14 +1,17 @@
 """Whole frames through the engine's Verilog: a quick seeded slice of ``python -m sim.verify``."""
 
+import numpy as np
 import pytest
 
 from hw.config import SMALLEST, engine_for
-from ref_model.fast.kernel import run_backbone
+from ref_model.fast.kernel import group_sums, run_backbone
 from ref_model.layers import CLASSIC
-from ref_model.seeded import LayerShape
+from ref_model.seeded import LayerShape, with_seeded_weights
 from sim.engine.jobs import simulate
-from sim.engine.random_cases import chosen_case, large_cases, mismatches
-from sim.verify.networks import SHAPES, check_shape
+from sim.engine.random_cases import case_of, chosen_case, large_cases, mismatches
+from sim.verify.networks import SHAPES, check_shape, shape_name
+from tests.hw.compiler.networks import template
+from tests.samples import branching_model
 
 
 def assert_exact(*cases):
@@ -17,7 +20,7 @@ def assert_exact(*cases):
     assert all(outcome.maps[max(outcome.maps)].any() for outcome in outcomes)
 
 
-@pytest.mark.parametrize("shape", [0, 1, 11], ids=lambda n: f"{SHAPES[n].pixels}x{SHAPES[n].filters}x{SHAPES[n].slots}")
+@pytest.mark.parametrize("shape", [0, 1, 11, 17], ids=lambda n: shape_name(SHAPES[n]))
 def test_random_networks_stalls_and_interruptions(shape):
     tally = check_shape(SHAPES[shape], range(100 * shape, 100 * shape + 16))
     assert tally.failures == [] and tally.cases == 16
@@ -26,6 +29,11 @@ def test_random_networks_stalls_and_interruptions(shape):
 def test_a_classic_neuron_network():
     shapes = [LayerShape(filters, CLASSIC, pool=pool) for filters, pool in [(8, 2), (20, 2), (33, 1), (6, 0)]]
     assert_exact(chosen_case(SMALLEST, shapes, 32, 64))
+
+
+@pytest.mark.parametrize(("activation", "group"), [("leaky", 4), ("silu", 1)])
+def test_a_network_with_every_kind_of_node(activation, group):
+    assert_exact(case_of(SMALLEST, branching_model("neck", activation, group).backbone, 32, 64))
 
 
 def test_the_longest_rows_columns_and_windows():
@@ -49,4 +57,14 @@ def test_a_whole_frame_of_the_backbone_s_shape_on_the_arty():
     (outcome,) = simulate(case.job)
     assert case.mismatch(outcome, run_backbone) is None
     assert outcome.maps[8].shape == (26, 26, 256) and outcome.maps[12].shape == (13, 13, 1024)
-    assert outcome.cycles <= 1_870_000  # 200 GOPS
+    assert outcome.cycles <= 1_200_000  # on the test memory, which is slower than the DDR3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("cut", "convolutions"), [("backbone", 52), ("neck", 72)])
+def test_the_whole_of_yolov3(cut, convolutions):
+    backbone = with_seeded_weights(template("yolov3", cut), sums_of=group_sums)
+    case = case_of(SMALLEST, backbone, 32, 64, latency=2, stall=0)
+    (outcome,) = simulate(case.job)
+    assert len(outcome.layers) == convolutions and case.mismatch(outcome, run_backbone) is None
+    assert all(len(np.unique(outcome.maps[node])) > 20 for node in backbone.outputs)
