@@ -1,6 +1,7 @@
 """Prove that a property holds in every reachable state, with Yosys and the model checker of the ABC inside it."""
 
 import re
+import subprocess
 import tempfile
 from collections.abc import Sequence
 from enum import Enum
@@ -79,7 +80,10 @@ def decide(
         "techmap -map clock.v",
         "abc -dff -script prove.abc",
     ]
-    log = run_yosys(script, folder, "proof")
+    try:
+        log = run_yosys(script, folder, "proof", limit_seconds=seconds)
+    except subprocess.TimeoutExpired:  # ABC's own limit binds only its last step
+        return Verdict.UNKNOWN
     if log.count("Extracting gate netlist") != 1:
         raise RuntimeError(f"ABC was not given the design in one piece; see {folder / 'proof.log'}")
     return Verdict(re.findall(r"snl_(\w+)", verdict.read_text())[0])
