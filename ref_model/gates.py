@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from .codes import Codes, value
 
+VALUE_OF_BYTE = value(np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int32))  # quicker than ``value``
+
 
 @dataclass(frozen=True, eq=False)
 class Gate:
@@ -21,4 +23,4 @@ class Gate:
         """(rows, columns): the cells that can reach ``score``. The others give no boxes, on any target."""
         with np.errstate(divide="ignore"):
             least_logit = np.log(score) - np.log1p(-score)
-        return (value(codes) * self.scale + self.offset >= least_logit).any(axis=2)
+        return (VALUE_OF_BYTE.take(codes.view(np.uint8)) * self.scale + self.offset >= least_logit).any(axis=2)

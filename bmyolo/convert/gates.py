@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hw.config import WORD_CHANNELS
-from ref_model.backbone import Maps, Source, Wired
+from ref_model.backbone import Backbone, Maps, Source, Wired
 from ref_model.codes import MAX_CODE, SHIFT_RANGE, STEPS, TERM_SCALE, Codes, value
 from ref_model.fast.kernel import run_backbone, run_layer
 from ref_model.fast.threads import in_threads
@@ -19,8 +19,8 @@ from ref_model.graph import Floats
 from ref_model.host.boxes import score_channels
 from ref_model.host.floating import FloatRunner
 from ref_model.layers import BMLayer
-from ref_model.model import Model, cellwise_scales
-from ref_model.shapes import yolo_nodes
+from ref_model.model import MapScale, Model, cellwise_scales
+from ref_model.shapes import node_shapes, yolo_nodes
 from ref_model.support.integers import ceil_div
 
 from .rounding import round_layer, with_bias
@@ -62,23 +62,40 @@ def _positive_part(weights: Floats, bias: Floats, codes: Codes) -> tuple[BMLayer
     return replace(layer, shift=shift.astype(np.int32)), (unit * 2 ** (shift / STEPS)).astype(np.float32)
 
 
-def _gate(model: Model, scale: int, maps: tuple[int, ...], samples: Maps, node: int) -> tuple[dict[int, Wired], Gate]:
-    """Its layers are numbered from ``node``."""
-    weights, bias = _score_logits(model, scale, maps)
-    codes = np.concatenate([samples[each] for each in maps], axis=2)
-    best_logits = (value(codes) @ weights.T + bias).max(axis=2)
-    layer, factor = _positive_part(weights, bias - FLOOR, codes)
-    nodes = {node: Wired(layer, tuple(Source(each, 0, samples[each].shape[2]) for each in maps))}
-    codes = run_layer(codes, layer)
-    if layer.filters > WORD_CHANNELS:
-        sources = (Source(node, 0, layer.filters),)
-        layer, factor = _positive_part(_HALF_A_CODE * factor[None], np.zeros(1, np.float32), codes)
-        node, codes = node + 1, run_layer(codes, layer)
-        nodes[node] = Wired(layer, sources)
-    factor = factor * np.float32(_HALF_A_CODE)
-    # A logit past the span is past any score that a user would ask for.
+def with_blank_gates(model: Model, template: Backbone) -> Model:
+    """``model``'s graph over ``template``, with gates whose numbers have no meaning. It needs no weights."""
+    graph = model.network.graph
+    shapes = node_shapes(graph)
+    channels = {node: shapes[node][2] for node in template.outputs}
+    scales = {node: MapScale(np.arange(n, dtype=np.int32), np.ones(n, np.float32)) for node, n in channels.items()}
+    model, nodes, gates = replace(model, scales=scales), dict(template.nodes), []
+    for scale, maps in cellwise_scales(model).items():
+        logits = len(range(shapes[scale][2])[score_channels(yolo_nodes(graph)[scale])])
+        sources = tuple(Source(each, 0, channels[each]) for each in maps)
+        for filters in (logits, 1) if logits > WORD_CHANNELS else (logits,):
+            node, inputs = max(max(nodes) + 1, len(graph.nodes)), sum(source.channels for source in sources)
+            nodes[node] = Wired(BMLayer.blank(filters, 1, inputs, 1, 1, "relu"), sources)
+            sources = (Source(node, 0, filters),)
+        gates.append(Gate(node, maps, *np.ones((2, filters), np.float32)))
+    outputs = (*template.outputs, *(gate.node for gate in gates))
+    return replace(model, backbone=replace(template, nodes=nodes, outputs=outputs, gates=tuple(gates)))
+
+
+def _fitted(model: Model, scale: int, gate: Gate, nodes: dict[int, Wired], samples: Maps) -> Gate:
+    """A blank gate with its scale and margin. Its layers in ``nodes`` get their weights."""
+    reads = nodes[gate.node].sources[0].node
+    first = gate.node if reads in gate.maps else reads
+    weights, bias = _score_logits(model, scale, gate.maps)
+    codes = nodes[first].gather(samples)
+    best_logits, bias = (value(codes) @ weights.T + bias).max(axis=2), bias - FLOOR
+    for node in range(first, gate.node + 1):
+        layer, factor = _positive_part(weights, bias, codes)
+        nodes[node], codes = replace(nodes[node], layer=layer), run_layer(codes, layer)
+        factor *= _HALF_A_CODE
+        weights, bias = factor[None], np.zeros(1, np.float32)  # a second layer adds up the first one's
+    # A logit far above the floor is past any score that a user would ask for.
     shortfall = np.minimum(best_logits - FLOOR, _SPAN / 2) - (value(codes) * factor).max(axis=2)
-    return nodes, Gate(node, maps, factor, np.full_like(factor, FLOOR + max(shortfall.max(), 0)))
+    return replace(gate, scale=factor, offset=np.full_like(factor, FLOOR + max(shortfall.max(), 0)))
 
 
 def with_gates(model: Model, frames: NDArray[np.uint8]) -> Model:
@@ -97,10 +114,8 @@ def with_gates(model: Model, frames: NDArray[np.uint8]) -> Model:
 
     found = in_threads(outputs, frames[:: ceil_div(len(frames), _FRAMES)])
     samples = dict(zip(backbone.outputs, map(np.concatenate, zip(*found, strict=True)), strict=True))
-    nodes, gates = dict(backbone.nodes), []
-    for scale, maps in scales.items():
-        layers, gate = _gate(model, scale, maps, samples, max(max(nodes) + 1, len(model.network.graph.nodes)))
-        nodes |= layers
-        gates.append(gate)
-    returned = (*backbone.outputs, *(gate.node for gate in gates))
-    return replace(model, backbone=replace(backbone, nodes=nodes, outputs=returned, gates=tuple(gates)))
+    blank = with_blank_gates(model, backbone).backbone
+    assert blank
+    nodes = dict(blank.nodes)
+    gates = tuple(_fitted(model, scale, gate, nodes, samples) for scale, gate in zip(scales, blank.gates, strict=True))
+    return replace(model, backbone=replace(blank, nodes=nodes, gates=gates))

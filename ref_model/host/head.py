@@ -5,19 +5,18 @@ from collections.abc import Collection
 import numpy as np
 
 from ..backbone import Maps
-from ..codes import Codes, value
+from ..codes import Codes
+from ..gates import VALUE_OF_BYTE
 from ..graph import Floats
 from ..model import MapScale, Model, cellwise_scales
 from ..shapes import node_shapes, yolo_nodes
 from .boxes import Cells
 from .floating import FloatRunner
 
-_VALUE_OF_BYTE = value(np.arange(256, dtype=np.uint8).view(np.int8).astype(np.int32))
-
 
 def map_values(codes: Codes, scale: MapScale) -> Floats:
     """A backbone output, or some of its cells, as the head reads it."""
-    values = _VALUE_OF_BYTE.take(codes.view(np.uint8).take(scale.order, axis=-1))
+    values = VALUE_OF_BYTE.take(codes.view(np.uint8).take(scale.order, axis=-1))
     values *= scale.scale
     return values
 
