@@ -3,10 +3,11 @@
 import queue
 import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -62,49 +63,68 @@ def read_ahead(
             reader.join(CLOSE_SECONDS)
 
 
-class SharedSource(Generic[Item]):
-    """A caller's iterator, which a new stream may take up while a closed stream's thread still waits inside it.
+@dataclass
+class _Turns:
+    """Of the streams that read one iterator."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)  # held while inside the iterator
+    readers: int = 0  # that hold the lock or wait for it
+    unclaimed: Future | None = None  # an item, or an error, that came after its stream had closed
+    tie: object = None  # to the iterator, while there is one
+
+
+# By the iterator's id, for exactly as long as it has a reader or an unclaimed item.
+_turns: dict[int, _Turns] = {}
+_turns_lock = threading.Lock()
+
+
+def _next(iterator: Iterator[Item]) -> Future[Item] | None:
+    """None at its end."""
+    outcome: Future[Item] = Future()
+    try:
+        outcome.set_result(next(iterator))
+    except StopIteration:
+        return None
+    except Exception as error:
+        outcome.set_exception(error)
+    return outcome
+
+
+def _tie(iterator: Iterator) -> object:
+    """Makes sure that its id is not another's while its item waits. A camera that is dropped should still close."""
+    key = id(iterator)
+    try:
+        return weakref.ref(iterator, lambda _: _turns.pop(key, None))
+    except TypeError:  # a built-in one
+        return iterator
+
+
+def _take(iterator: Iterator[Item], closed: threading.Event) -> Future[Item] | None:
+    with _turns_lock:
+        turns = _turns.setdefault(id(iterator), _Turns())
+        turns.readers += 1
+    try:
+        with turns.lock:
+            if closed.is_set():
+                return None
+            outcome, turns.unclaimed = turns.unclaimed or _next(iterator), None
+            if outcome and closed.is_set():
+                turns.unclaimed, turns.tie = outcome, _tie(iterator)
+                return None
+            return outcome
+    finally:
+        with _turns_lock:
+            turns.readers -= 1
+            if not turns.readers and not turns.unclaimed:
+                del _turns[id(iterator)]
+
+
+def read_until(items: Iterable[Item], closed: threading.Event) -> Iterator[Item]:
+    """The items, until ``closed`` is set. A new stream may take them up while a closed one's thread still waits inside.
 
     A generator cannot be entered twice, and the item that the old thread is waiting for belongs to the new stream.
     """
-
-    def __init__(self, iterator: Iterator[Item]) -> None:
-        self._iterator, self._lock = iterator, threading.Lock()
-        self._unclaimed: Future[Item] | None = None
-
-    def read(self, closed: threading.Event) -> Iterator[Item]:
-        """The items, until ``closed`` is set."""
-        while True:
-            with self._lock:
-                if self._unclaimed is None and not closed.is_set():
-                    self._unclaimed = self._next()
-                if self._unclaimed is None:
-                    return
-                if closed.is_set():
-                    _holding_an_item.append(self)
-                    return
-                outcome, self._unclaimed = self._unclaimed, None
-            if isinstance(outcome.exception(), StopIteration):
-                return
-            yield outcome.result()
-
-    def _next(self) -> Future[Item]:
-        outcome: Future[Item] = Future()
-        try:
-            outcome.set_result(next(self._iterator))
-        except Exception as error:
-            outcome.set_exception(error)
-        return outcome
-
-
-_sources: weakref.WeakValueDictionary[int, SharedSource] = weakref.WeakValueDictionary()  # by the iterator's id
-_sources_lock = threading.Lock()
-# Else a source would be forgotten, with its item, if the old thread ended before the new stream began.
-_holding_an_item: deque[SharedSource] = deque(maxlen=4)
-
-
-def shared_source(items: Iterable[Item]) -> SharedSource[Item]:
-    """The same object for one iterator, for as long as any stream reads it."""
     iterator = iter(items)
-    with _sources_lock:
-        return _sources.setdefault(id(iterator), SharedSource(iterator))
+    if isinstance(items, Sequence):  # every stream starts it afresh
+        return takewhile(lambda _: not closed.is_set(), iterator)
+    return (outcome.result() for outcome in iter(lambda: _take(iterator, closed), None))
