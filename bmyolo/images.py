@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM")
 LETTERBOX_GREY, ULTRALYTICS_GREY = 128, 114
+_REDUCING_GAP = 3  # a very large image is first averaged in blocks, down to this many times its new size or more
 
 ImageLike = str | os.PathLike[str] | NDArray | Image.Image
 
@@ -119,17 +121,28 @@ def letterbox_grey(graph: Graph) -> int:
     return ULTRALYTICS_GREY if isinstance(graph.nodes[-1], SigmoidYolo | AnchorFreeYolo) else LETTERBOX_GREY
 
 
+def _is_plain_rgb(source: ImageLike) -> TypeGuard[Frame]:
+    return isinstance(source, np.ndarray) and (source.dtype, source.shape[2:]) == (np.uint8, (3,)) and source.size > 0
+
+
 def fit_image(
     source: ImageLike, height: int, width: int, resize: str = "stretch", grey: int = LETTERBOX_GREY
 ) -> tuple[Frame, Placement]:
     """Stretch the image over the frame, or for ``letterbox`` centre it on ``grey`` with its proportions kept."""
-    image = open_image(source)
+    from ref_model.host.resize import resized  # listing images need not wait for Numba
+
+    image = source if _is_plain_rgb(source) else open_image(source)
+    size = image.size if isinstance(image, Image.Image) else (image.shape[1], image.shape[0])
     extent = (width, height)
     if resize == "letterbox":
-        scale = min(width / image.width, height / image.height)
-        extent = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+        scale = min(width / size[0], height / size[1])
+        extent = (max(1, round(size[0] * scale)), max(1, round(size[1] * scale)))
     left, top = (width - extent[0]) // 2, (height - extent[1]) // 2
-    frame = np.full((height, width, 3), grey, np.uint8)
-    resized = image.resize(extent, Image.Resampling.BILINEAR, reducing_gap=3)
-    frame[top : top + extent[1], left : left + extent[0]] = np.asarray(resized)
-    return frame, Placement(image.size, (left, top), extent)
+    if any(side >= 2 * _REDUCING_GAP * new_side for side, new_side in zip(size, extent, strict=True)):
+        frame = np.array(open_image(image).resize(extent, Image.Resampling.BILINEAR, reducing_gap=_REDUCING_GAP))
+    else:
+        frame = resized(np.asarray(image), extent[1], extent[0])
+    if extent != (width, height):
+        inside, frame = frame, np.full((height, width, 3), grey, np.uint8)
+        frame[top : top + extent[1], left : left + extent[0]] = inside
+    return frame, Placement(size, (left, top), extent)
