@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from PIL import Image
 
 from hw.result import EngineResult
@@ -31,7 +32,7 @@ from .defaults import BOARD, IOU, SCORE
 from .images import ImageLike, Placement, fit_image, letterbox_grey, open_image
 from .media.newest import newest
 from .models import open_model, with_input_size
-from .targets.read_ahead import CLOSE_SECONDS, shared_source
+from .targets.read_ahead import CLOSE_SECONDS, read_until
 from .targets.selection import Target, check_specs, open_target
 from .timings import Timings
 
@@ -191,7 +192,7 @@ class Detector:
             raise UserError(f"{images}: stream() takes many images; put it in a list, or call detect()")
         waiting: deque[_Prepared] = deque()
         closed = threading.Event()
-        sources = shared_source(images).read(closed)
+        sources = read_until(images, closed)
         arrivals: Iterator[tuple[int, ImageLike, float]]
         if live and drop_stale:  # the copy is because a camera may fill its one buffer again meanwhile
             arrivals = newest(_numbered(map(copy.copy, sources)), CLOSE_SECONDS)
@@ -202,7 +203,7 @@ class Detector:
             for index, source, arrived in arrivals:
                 start = time.perf_counter()
                 image = open_image(source)
-                frame, placement = self._fitted(image)
+                frame, placement = self._fitted(source if isinstance(source, np.ndarray) else image)
                 path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
                 waiting.append(_Prepared(index, path, image, placement, arrived, time.perf_counter() - start))
                 yield frame
@@ -237,7 +238,7 @@ class Detector:
         self, frames: Iterator[Frame], live: bool, score: float
     ) -> Generator[FrameResult | Frame, None, None]:
         """A float network has no backbone, so its frames pass through."""
-        yield from self._open().run(frames, live) if self.model.backbone else frames
+        yield from self._open().run(frames, live, score) if self.model.backbone else frames
 
     def _result(self, prepared: _Prepared, output: FrameResult | Frame, score: float) -> Result:
         start = time.perf_counter()

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boards.ddr3 import WORD_BITS, WORD_BYTES
 
 from .protocol import (
     CHECKSUM_POLYNOMIAL,
+    CODES_PACKED,
     CRC_BYTES,
     EMPTY_PACKET,
     HEADER_BITS,
     MAX_PACKET,
+    PACKED_BYTES,
     SLIP_END,
     SLIP_ESCAPE,
     SLIP_ESCAPED,
@@ -26,6 +29,8 @@ from .protocol import (
 _VERSION, _CODE, _AMOUNT, _CLIENT, _SEQUENCE, _SKIP, _QUIET, _ADDRESS, _WORDS, _ = accumulate(
     HEADER_BITS.values(), initial=0
 )  # where each field starts
+_NUMBERS, _CLIENT_BITS = slice(_CLIENT // 8, _SKIP // 8), HEADER_BITS["client"]  # the client's and the sequence's
+_CLIENT_MASK = 2**_CLIENT_BITS - 1
 _CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
 
 
@@ -37,18 +42,22 @@ def _split(word: bytes, bits: Mapping[str, int]) -> dict[str, int]:
     return fields
 
 
+def _joined(record: Header | Status, bits: Mapping[str, int]) -> int:
+    value = 0
+    for name, width in reversed(bits.items()):
+        if (field := getattr(record, name)) >> width:
+            raise ValueError(f"{field} does not fit a {width}-bit field of {record}")
+        value = value << width | field
+    return value
+
+
 def _sealed(header: int, payload: bytes | memoryview) -> bytes:
     body = header.to_bytes(WORD_BYTES, "little") + payload
     return body + zlib.crc32(body).to_bytes(CRC_BYTES, "little")
 
 
 def encode(header: Header, payload: bytes | memoryview = b"") -> bytes:
-    value = 0
-    for name, width in reversed(HEADER_BITS.items()):
-        if (field := getattr(header, name)) >> width:
-            raise ValueError(f"{field} does not fit a {width}-bit field of {header}")
-        value = value << width | field
-    return _sealed(value, payload)
+    return _sealed(_joined(header, HEADER_BITS), payload)
 
 
 def encode_request(
@@ -82,16 +91,34 @@ def decode(packet: bytes) -> tuple[Header, bytes] | None:
     return Header(**_split(packet[:WORD_BYTES], HEADER_BITS)), packet[WORD_BYTES:-CRC_BYTES]
 
 
-def decode_reply(client: int, packet: bytes) -> tuple[int, int, bytes] | None:
-    """The code, the sequence number and the payload, if it is a whole, undamaged packet for ``client``."""
-    if not _whole(packet) or int.from_bytes(packet[_CLIENT // 8 : _SEQUENCE // 8], "little") != client:
+def decode_reply(client: int, packet: bytes) -> tuple[int, int, int, bytes] | None:
+    """The version, code, sequence number and payload, if it is a whole, undamaged packet for ``client``."""
+    numbers = int.from_bytes(packet[_NUMBERS], "little")
+    if numbers & _CLIENT_MASK != client or not _whole(packet):
         return None
-    sequence = int.from_bytes(packet[_SEQUENCE // 8 : _SKIP // 8], "little")
-    return packet[_CODE // 8], sequence, packet[WORD_BYTES:-CRC_BYTES]
+    return packet[0], packet[1], numbers >> _CLIENT_BITS, packet[WORD_BYTES:-CRC_BYTES]
 
 
 def decode_status(payload: bytes) -> Status:
     return Status(**_split(payload, STATUS_BITS))
+
+
+def encode_status(status: Status) -> bytes:
+    return _joined(status, STATUS_BITS).to_bytes(WORD_BYTES, "little")
+
+
+def pack_codes(words: NDArray[np.uint8]) -> bytes:
+    """As READ_CODES does: the first of each four codes lies in the top two bits of the other three."""
+    fours = words.reshape(-1, CODES_PACKED) & 0x3F
+    return (fours[:, 1:] | fours[:, :1] >> np.array([0, 2, 4], np.uint8) << 6).tobytes()
+
+
+def unpack_codes(packed: bytes) -> NDArray[np.uint8]:
+    """(words, 16) as memory holds them, but for the top two bits of each byte, which no code uses."""
+    # Each group of three bytes, with one more to make an integer.
+    groups = np.ndarray(len(packed) // PACKED_BYTES, "<u4", packed + b"\0", strides=PACKED_BYTES).copy()
+    first = groups >> 6 & 0x03 | groups >> 12 & 0x0C | groups >> 18 & 0x30
+    return (groups << 8 | first).view(np.uint8).reshape(-1, WORD_BYTES)
 
 
 def slip_encode(packet: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """The requests that carry a frame up and its maps down. The driver sends them, and the estimates count them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from boards.ddr3 import WORD_BYTES
@@ -35,23 +36,22 @@ class Read(NamedTuple):
     skip: int
 
 
-def _reads(address: int, words: int, skip: int = 0) -> Iterator[Read]:
+@lru_cache(maxsize=256)  # every frame has the same ones
+def _reads(address: int, words: int, skip: int = 0) -> tuple[Read, ...]:
     """The last may take up to three words too many."""
-    for start in range(0, words, MAX_CODE_WORDS):
-        count = min(MAX_CODE_WORDS, CODES_PACKED * ceil_div(words - start, CODES_PACKED))
-        yield Read(address + start * (skip + 1), count, skip)
+    words = CODES_PACKED * ceil_div(words, CODES_PACKED)
+    starts = range(0, words, MAX_CODE_WORDS)
+    return tuple(Read(address + start * (skip + 1), min(MAX_CODE_WORDS, words - start), skip) for start in starts)
 
 
-def _cost(reads: Iterable[Read]) -> int:
-    return sum(read.words + _REQUEST_WORDS for read in reads)
+def _cost(words: int) -> int:
+    return CODES_PACKED * ceil_div(words, CODES_PACKED) + _REQUEST_WORDS * ceil_div(words, MAX_CODE_WORDS)
 
 
 def plan_reads(region: MapRegion, cells: Sequence[int] | None = None) -> tuple[list[Read], bool]:
     """The reads for these cells of a map (or all), and whether they take the whole map, which may be quicker."""
-    whole, grid = list(_reads(region.address, region.words)), region.words // region.planes
-    if cells is None or (grid - 1) >> HEADER_BITS["skip"]:
-        return whole, True
-    first = list(_reads(region.address, region.planes, grid - 1))
-    if len(cells) * _cost(first) >= _cost(whole):
-        return whole, True
-    return [Read(address + cell, words, skip) for cell in cells for address, words, skip in first], False
+    skip = region.words // region.planes - 1
+    if cells is None or skip >> HEADER_BITS["skip"] or len(cells) * _cost(region.planes) >= _cost(region.words):
+        return list(_reads(region.address, region.words)), True
+    first = _reads(region.address, region.planes, skip)
+    return [Read(address + cell, words, skip) for cell in cells for address, words, _ in first], False

@@ -64,7 +64,7 @@ class UdpLink:
 
     def receive(self, timeout: float) -> bytes | None:
         try:
-            if self._readable.select(timeout):
+            if not timeout or self._readable.select(timeout):
                 return self._socket.recv(MAX_PACKET + 1)
         except OSError as error:
             self._check(error)
@@ -119,7 +119,7 @@ class SerialLink:
         deadline = self.now() + timeout
         with self._reporting():
             while not self._frames:
-                if not (waiting := self._port.in_waiting):
+                if not (waiting := self._port.in_waiting) and timeout:
                     time.sleep(0.0002)  # changing a port's timeout would set the whole port up again
                 *frames, partial = (self._partial + self._port.read(waiting)).split(bytes([SLIP_END]))
                 self._frames.extend(filter(None, frames))

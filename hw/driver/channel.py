@@ -4,6 +4,7 @@ import secrets
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Protocol
 
 from ref_model.support.errors import UserError
@@ -13,6 +14,7 @@ from ..protocol import EMPTY_PACKET, HEADER_BITS, QUERIES, QUEUE_PACKETS, VERSIO
 from ..transfers import ANSWER_EVERY, WINDOW_BYTES
 
 SEQUENCES = 2 ** HEADER_BITS["sequence"]
+_MOST_AT_ONCE = 8  # replies that are read before more requests are sent
 _UNNUMBERED = (Command.IDENTIFY, Command.CLAIM)  # they come before the numbering starts
 PATIENCE = 5.0  # seconds without progress
 _LONGEST_TIMEOUT = 1.0  # seconds before a request is sent again
@@ -95,7 +97,8 @@ class Channel:
         quiet: bool = False,
     ) -> Request:
         """Send a request, as soon as the window has room. ``quiet`` lets it go without a reply of its own."""
-        while not self.has_room(EMPTY_PACKET + len(payload)):
+        size = EMPTY_PACKET + len(payload)
+        while not self.has_room(size):
             self.pump()
         if command in _UNNUMBERED:
             sequence = SEQUENCES - 1 - command
@@ -107,7 +110,7 @@ class Channel:
         if not self._pending:
             self._last_event = self._last_progress = request.posted_at
         self._pending.append(request)
-        self._room -= len(packet)
+        self._room -= size
         self.link.send(packet)
         self.sent += 1
         return request
@@ -121,12 +124,17 @@ class Channel:
         return self.wait(self.post(command, address, amount, payload))
 
     def pump(self, longest: float = _LONGEST_TIMEOUT) -> None:
-        """Deal with one packet or one timeout, or wait for ``longest`` seconds."""
+        """Deal with the packets that have come, or with a timeout. With neither, wait for ``longest`` seconds."""
         if self._pending:
             longest = min(longest, self._last_event + self._timeout - self.link.now())
-        packet = self.link.receive(max(longest, 0))
-        if packet and (reply := decode_reply(self._client, packet)):
-            self._handle_reply(*reply, version=packet[0])
+        for _ in range(_MOST_AT_ONCE):
+            if (packet := self.link.receive(max(longest, 0))) is None:
+                break
+            if reply := decode_reply(self._client, packet):
+                self._handle_reply(*reply)
+            if not self._pending:
+                return
+            longest = 0
         now = self.link.now()
         if not self._pending:
             return
@@ -148,7 +156,7 @@ class Channel:
                 self.resent += 1
         self._last_event = self.link.now()
 
-    def _handle_reply(self, code: int, sequence: int, payload: bytes, version: int) -> None:
+    def _handle_reply(self, version: int, code: int, sequence: int, payload: bytes) -> None:
         position = (sequence - self._pending[0].sequence) % SEQUENCES if self._pending else 0
         if position >= len(self._pending) or (request := self._pending[position]).reply is not None:
             return
@@ -165,13 +173,13 @@ class Channel:
 
     def _mark_answered(self, position: int, payload: bytes) -> None:
         now = self.link.now()
-        decayed = max(self.link.shortest_timeout, _TIMEOUT_DECAY * self._timeout)
-        self._timeout = max(decayed, min(_TIMEOUT_MARGIN * (now - self._last_event), _LONGEST_TIMEOUT))
+        needed = min(_TIMEOUT_MARGIN * (now - self._last_event), _LONGEST_TIMEOUT)
+        self._timeout = max(self.link.shortest_timeout, _TIMEOUT_DECAY * self._timeout, needed)
         self._last_event = self._last_progress = now
         answered, self._rewound = self._pending[position], False
         answered.reply, answered.answered_at = payload, now
-        for index in range(position + 1):
-            request = self._pending[index]
+        answered.executed = True
+        for request in islice(self._pending, position):
             if request.reply is None and request.command not in QUERIES:
                 request.reply, request.answered_at = b"", now
             elif request.reply is None and not request.executed:

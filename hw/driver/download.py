@@ -3,28 +3,20 @@
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boards.ddr3 import WORD_BYTES
 from ref_model.backbone import Maps
 from ref_model.codes import Codes
 from ref_model.gates import Gate
 
 from ..instructions import byte_codes
+from ..packets import unpack_codes
 from ..program import MapRegion
-from ..protocol import PACKED_BYTES, Command
 from ..transfers import Read, plan_reads
-from .channel import Channel, Request
-
-
-def _unpacked(packed: bytes) -> NDArray[np.uint8]:
-    """(words, 16) as memory holds them, but for the top two bits of each byte, which no code uses."""
-    # Each group of three bytes, with one more to make an integer.
-    groups = np.ndarray(len(packed) // PACKED_BYTES, "<u4", packed + b"\0", strides=PACKED_BYTES).copy()
-    first = groups >> 6 & 0x03 | groups >> 12 & 0x0C | groups >> 18 & 0x30
-    return (groups << 8 | first).view(np.uint8).reshape(-1, WORD_BYTES)
+from .channel import Request
 
 
 @dataclass
@@ -42,7 +34,7 @@ class _Fetch:
 
     def codes(self) -> Codes:
         """Cells that were not fetched are zeros."""
-        region, words = self.region, _unpacked(b"".join([each.reply or b"" for each in self.requests]))
+        region, words = self.region, unpack_codes(b"".join([each.reply or b"" for each in self.requests]))
         if self.cells is None:
             return region.unpack(words[: region.words].tobytes())
         codes, channels = np.zeros(region.shape, np.int8), region.shape[2]
@@ -59,7 +51,7 @@ class Download:
         self._gates = deque(gates if score else ())  # those that have yet to be looked at
         self._fetches: dict[int, _Fetch] = {}
         self._gate_codes: Maps = {}
-        self.waiting: deque[tuple[_Fetch, Read]] = deque()  # to be posted
+        self.waiting: deque[tuple[list[Request], Read]] = deque()  # to be posted, each with the list for its request
         gated = {node for gate in self._gates for node in gate.maps}
         for node in dict.fromkeys([*(gate.node for gate in self._gates), *regions]):
             if node not in gated:
@@ -68,13 +60,7 @@ class Download:
     def _plan(self, node: int, cells: NDArray[np.intp] | None = None) -> None:
         reads, whole = plan_reads(self._regions[node], None if cells is None else cells.tolist())
         self._fetches[node] = fetch = _Fetch(self._regions[node], None if whole else cells, len(reads))
-        self.waiting.extend([(fetch, read) for read in reads])
-
-    def post_next(self, channel: Channel) -> int:
-        """Returns the words asked for."""
-        fetch, (address, words, skip) = self.waiting.popleft()
-        fetch.requests.append(channel.post(Command.READ_CODES, address, words, skip=skip))
-        return words
+        self.waiting.extend(zip(repeat(fetch.requests), reads))
 
     def advance(self) -> bool:
         """Plan the reads behind each gate that has arrived. Returns whether every map has."""

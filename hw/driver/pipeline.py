@@ -25,7 +25,7 @@ from .session import Session
 SLOTS = 3  # of memory: for the run in progress, for the one that waits behind it, and for the link
 DEPTH = SLOTS + 1  # frames that keep every stage busy
 _RUNS_AT_ONCE = 2  # the board's limit
-_RUN_NUMBERS = 2 ** STATUS_BITS["runs"]
+RUN_NUMBERS = 2 ** STATUS_BITS["runs"]
 _HUNG = 10  # times the estimated cycles
 _EARLIEST = 0.9  # of the estimated cycles: when the first run's end is first looked for
 _LONGEST_WAIT = 0.05  # seconds
@@ -78,7 +78,7 @@ class Pipeline:
         self._session, self._channel, self._link = session, session.channel, session.channel.link
         self._backbone, self._shape = backbone, (height, width, COLOURS)
         self._writes = list(frame_writes(prod(self._shape), backbone.frame_coding))
-        self._write_command = FRAME_WRITES[backbone.frame_coding]
+        self._write = FRAME_WRITES[backbone.frame_coding]
         self._nodes = list(self.program.slots[0].maps) if every_map else backbone.outputs
         self._unread_runs = 1 if every_map else SLOTS  # the slots share the inner maps
         guess = estimate(self.program, self.engine.clocks).cycles
@@ -129,8 +129,9 @@ class Pipeline:
                 return self.jobs.popleft()
             if reading is None and job.download.waiting:
                 reading = job.download
-        while self._channel.has_room(EMPTY_PACKET) and (self._control() or self._transfer(reading)):
-            pass
+        self._control()
+        while self._transfer(reading):
+            self._control()
         timed = self._running and self._poll is None and self._channel.idle
         self._channel.pump(self._next_poll - self._link.now() if timed else _LONGEST_WAIT)
         return None
@@ -139,41 +140,51 @@ class Pipeline:
         ahead = len(self.jobs) - len(self._uploading) - len(self._uploaded)
         return bool(self._uploaded) and len(self._running) < _RUNS_AT_ONCE and ahead < self._unread_runs
 
-    def _control(self) -> bool:
-        """Ask for the next run, or about the present one."""
-        if self._uploaded and self._may_run():
+    def _control(self) -> None:
+        """Ask for the next run, and about the present one."""
+        channel = self._channel
+        while self._may_run() and channel.has_room(EMPTY_PACKET):
             job = self._uploaded.popleft()
             job.run, job.started = self._session.run(job.slot.entry), self._link.now()
             self._running.append(job)
-        elif self._running and self._poll is None and self._link.now() >= self._next_poll:
-            self._poll = self._channel.post(Command.STATUS)
-        else:
-            return False
-        return True
+        due = self._running and self._poll is None and self._link.now() >= self._next_poll
+        if due and channel.has_room(EMPTY_PACKET):
+            self._poll = channel.post(Command.STATUS)
 
     def _transfer(self, reading: Download | None) -> bool:
-        """Post a read or a write. The board takes them in order, so they are mixed to keep both wires busy."""
-        # The slot is free once the engine has finished with its last frame.
-        writing = self._uploading and len(self._uploaded) + len(self._running) < SLOTS
-        if reading is not None and reading.waiting and (self._reads_owed >= 0 or not writing):
-            self._reads_owed = max(self._reads_owed - reading.post_next(self._channel) / MAX_CODE_WORDS, -1)
-            return True
-        if not writing or not self._channel.has_room(MAX_PACKET):
-            return False
-        job = self._uploading[0]
-        start, words, part = self._writes[len(job.writes)]
-        last = len(job.writes) + 1 == len(self._writes)
-        request = self._channel.post(self._write_command, job.slot.frame + start, words, job.coded[part], 0, not last)
-        job.writes.append(request)
-        self._reads_owed = min(self._reads_owed, 0) + self._reads_a_write
-        if last:
-            self._uploaded.append(self._uploading.popleft())
-        return True
+        """Fill the window with reads and writes, and return early, with True, at a frame's last write.
+
+        The board takes them in order, so they are mixed to keep both wires busy.
+        """
+        channel, writes, owed = self._channel, self._writes, self._reads_owed
+        reads = reading.waiting if reading else deque()
+        # A slot is free once the engine has finished with its last frame.
+        job = self._uploading[0] if self._uploading and len(self._uploaded) + len(self._running) < SLOTS else None
+        while True:
+            if reads and (owed >= 0 or job is None):
+                if not channel.has_room(EMPTY_PACKET):
+                    break
+                requests, (address, words, skip) = reads.popleft()
+                requests.append(channel.post(Command.READ_CODES, address, words, b"", skip))
+                owed -= words / MAX_CODE_WORDS
+            elif job is not None and channel.has_room(MAX_PACKET):
+                start, words, part = writes[len(job.writes)]
+                more = len(job.writes) + 1 < len(writes)
+                job.writes.append(channel.post(self._write, job.slot.frame + start, words, job.coded[part], 0, more))
+                owed = (owed if owed < 0 else 0) + self._reads_a_write
+                if not more:
+                    self._uploaded.append(self._uploading.popleft())
+                    self._reads_owed = owed
+                    return True
+            else:
+                break
+        self._reads_owed = max(owed, -1)
+        return False
 
     def _read_status(self, poll: Request) -> None:
         """Take in the runs that have ended, and ask again when the present one should."""
         status, now, self._poll = decode_status(poll.reply or b""), self._link.now(), None
-        while self._running and (status.runs - self._running[0].run) % _RUN_NUMBERS:
+        while self._running and (status.runs - self._running[0].run) % RUN_NUMBERS:
             job = self._running.popleft()
             job.cycles = status.cycles(job.run)
             self._fewest_cycles = min(self._fewest_cycles or job.cycles, job.cycles)

@@ -11,6 +11,7 @@ import pytest
 
 from bmyolo import Detector, Result, UserError
 from hw.config import SMALLEST
+from hw.driver.pipeline import DEPTH
 from ref_model.host.boxes import overlap
 from sim.board.virtual_board import virtual_board
 from tests.samples import photo, small_model, workspace, write_darknet
@@ -106,8 +107,8 @@ def test_a_live_stream_takes_the_newest_frame_and_queues_few(on, boards):
         finished.set()
 
     with boxes_of(boards(on)) as detector:
-        fit = detector.fit
-        detector.fit = lambda image: (fit(image), taken.release())[0]
+        fit = detector._fitted
+        detector._fitted = lambda image: (fit(image), taken.release())[0]
         results = detector.stream(camera(), live=True)
         got = [next(results)]
         burst.set()
@@ -117,7 +118,7 @@ def test_a_live_stream_takes_the_newest_frame_and_queues_few(on, boards):
     assert [result.detections for result in got] == [boxes_of()(images[result.index]) for result in got]
 
 
-@pytest.mark.parametrize(("options", "ahead"), [({}, 4), ({"live": True, "drop_stale": False}, 2)])
+@pytest.mark.parametrize(("options", "ahead"), [({}, DEPTH + 1), ({"live": True, "drop_stale": False}, 2)])
 def test_a_board_reads_further_ahead_in_files_than_in_a_camera_and_loses_nothing(options, ahead, boards):
     asked, given, leads = threading.Semaphore(0), [], []
 

@@ -1,5 +1,6 @@
 import zlib
 
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -7,7 +8,17 @@ from hypothesis import strategies as st
 from boards.ddr3 import MemorySetup
 from hw import protocol
 from hw.config import SMALLEST
-from hw.packets import checksum, decode, decode_reply, encode, encode_request, slip_decode, slip_encode
+from hw.packets import (
+    checksum,
+    decode,
+    decode_reply,
+    encode,
+    encode_request,
+    pack_codes,
+    slip_decode,
+    slip_encode,
+    unpack_codes,
+)
 from hw.protocol import Command, Header, Identity
 from ref_model.frame_coding import RUN_BYTES
 from ref_model.support.errors import UserError
@@ -22,7 +33,7 @@ def test_a_packet_has_the_documented_bytes():
     assert encode(header, bytes(range(16))) == packet
     assert decode(packet) == (header, bytes(range(16)))
     assert encode_request(0x112233, 7, Command.WRITE, 0x123456, 1, bytes(range(16)), 0x2A8, True) == packet
-    assert decode_reply(0x112233, packet) == (Command.WRITE, 7, bytes(range(16)))
+    assert decode_reply(0x112233, packet) == (2, Command.WRITE, 7, bytes(range(16)))
     assert decode_reply(0x112234, packet) is None
 
 
@@ -84,3 +95,10 @@ def test_a_damaged_identity_is_read_or_refused_in_one_line(data):
         assert isinstance(Identity.decode(bytes(text)), Identity)
     except UserError as error:
         assert "\n" not in str(error)
+
+
+def test_codes_are_packed_as_documented_and_unpacked_again():
+    words = np.random.default_rng(0).integers(0, 256, (8, 16), np.uint8)
+    words[0, :4] = 0b11_10_01, 0xC5, 6, 7
+    assert pack_codes(words)[:3] == bytes([0x45, 0x86, 0xC7])
+    assert (unpack_codes(pack_codes(words)) & 63 == words & 63).all()

@@ -16,6 +16,7 @@ from bmyolo.targets.links import UdpLink, open_board, open_link
 from bmyolo.targets.selection import open_target
 from hw.config import SMALLEST
 from hw.driver.channel import SilenceError
+from hw.driver.pipeline import DEPTH
 from hw.driver.session import Session
 from hw.packets import decode
 from hw.protocol import Command
@@ -79,7 +80,7 @@ def reset(board):
 
 
 def test_after_a_reset_the_model_is_loaded_again_and_no_frame_is_lost(board, caplog):
-    inputs, results = frames(9), []
+    inputs, results = frames(DEPTH + 6), []  # so that one is still to be sent at the second reset
     with open_board(board.url, TINY, SIDE, SIDE) as target:
         assert target.identity.engine == SMALLEST
         reset(board)

@@ -24,7 +24,7 @@ class Pipelined:
         self.done += 1
         return frame
 
-    def run(self, frames, live):
+    def run(self, frames, live, score=0):
         with ThreadPoolExecutor(1) as engine:
             yield from read_ahead(frames, lambda frame: engine.submit(self._compute, frame), self.depth)
 
@@ -69,7 +69,7 @@ def test_a_failure_is_reported_while_the_source_blocks():
 
 def test_a_target_that_fails_before_its_first_frame_is_reported():
     class Broken:
-        def run(self, frames, live):
+        def run(self, frames, live, score=0):
             raise UserError("no simulator")
 
     with pytest.raises(UserError, match="no simulator"):

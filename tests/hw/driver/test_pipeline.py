@@ -9,10 +9,16 @@ from hw.driver.pipeline import Pipeline
 from hw.driver.session import Session
 from hw.packets import decode, encode
 from hw.protocol import CLAIM_SECONDS, VERSION, Command
+from ref_model.codes import value
+from ref_model.fixed import run_backbone
+from ref_model.frame_coding import COARSE, PLAIN
+from ref_model.gates import Gate
 from ref_model.seeded import SMALL, LayerShape, seeded_backbone
 from ref_model.support.errors import UserError
 from sim.board.timed_link import SimulatedLink, stream
 from tests.board_rig import SIDE, TINY, BadLink, assert_right, frames, loaded
+
+GATED_LAYERS = [(4, 2), (72, 2), (20, 1), (4, 1), (16, 1), (4, 1)]  # filters and stride
 
 
 @pytest.mark.parametrize("every_map", [False, True])
@@ -31,6 +37,29 @@ def test_a_link_that_drops_repeats_reorders_and_damages_gives_no_wrong_result(li
     with loaded(bad) as (_, pipeline):
         assert_right(list(stream(pipeline, inputs)), inputs)
     assert min(bad.mishaps.values()) > count / 2 and len(bad.mishaps) == 5
+
+
+def gated(backbone):
+    """At a score of one half, one gate opens the few cells where a channel is at its largest, and the other none."""
+    values, ones = value(run_backbone(backbone, frames(1)[0])[3]).reshape(-1, 4), np.ones(4, np.float32)
+    peaks = values.max(axis=0)
+    rare = (values == peaks).sum(axis=0) < 8
+    gates = Gate(3, (1, 2), ones, np.where(rare, -peaks, -99 * ones)), Gate(5, (4,), 0 * ones, -ones)
+    return replace(backbone, outputs=(1, 2, 3, 4, 5), gates=gates)
+
+
+@pytest.mark.parametrize(("coding", "rate"), [(COARSE, 0), (PLAIN, 0.05)])
+def test_only_a_gates_open_cells_are_fetched_unless_the_whole_map_is_quicker(link, coding, rate):
+    shapes = [LayerShape(filters, size=1, stride=stride) for filters, stride in GATED_LAYERS]
+    backbone, inputs = gated(replace(seeded_backbone(shapes), frame_coding=coding)), frames(1) * 2
+    with loaded(BadLink(link, rate), backbone) as (_, pipeline):
+        few, every = (list(stream(pipeline, inputs, score)) for score in (0.5, 0))
+    assert_right(every, inputs, backbone)
+    for result, whole in zip(few, every, strict=True):
+        cells = backbone.gates[0].open_cells(whole.maps[3], 0.5)
+        assert 1 < cells.sum() < 20 and whole.maps[4].any() and not result.maps[4].any()
+        np.testing.assert_array_equal(result.maps[1], whole.maps[1] * cells[..., None])
+        np.testing.assert_array_equal(result.maps[2][cells], whole.maps[2][cells])
 
 
 def test_sequence_numbers_wrap(link):
@@ -91,7 +120,7 @@ def test_a_frame_of_the_wrong_shape_or_type_is_refused(link):
             pipeline.encode(frame)
 
 
-@pytest.mark.parametrize("steps", [0, 1, 3, 5, 7, 9, 12])
+@pytest.mark.parametrize("steps", [0, 1, 2, 3, 4, 5, 6])
 def test_a_reset_mid_frame_is_a_clear_error_and_the_next_run_is_right(link, steps):
     inputs, results = frames(3), []
     with loaded(link) as (_, pipeline), pytest.raises(UserError, match="the board was reset"):

@@ -10,7 +10,7 @@ from hw.config import SMALLEST
 from hw.driver.ddr3 import start_memory
 from hw.driver.memory_test import prove_memory
 from hw.driver.session import Session
-from hw.packets import checksum, decode, decode_status, encode, slip_decode, slip_encode
+from hw.packets import checksum, decode, decode_status, encode, pack_codes, slip_decode, slip_encode
 from hw.protocol import (
     CLAIM_SECONDS,
     FRAME_WRITES,
@@ -131,9 +131,7 @@ def test_codes_come_packed_and_from_evenly_spaced_words(claimed, words, skip):
     data = np.random.default_rng(words).integers(0, 256, (words, 16), np.uint8)
     for index, word in enumerate(data):
         claimed.send(request(Command.WRITE, index, 9 + index * (skip + 1), 1, word.tobytes(), quiet=1))
-    fours = data.reshape(-1, 4) & 63
-    expected = fours[:, 1:] | (fours[:, :1] >> np.array([0, 2, 4], np.uint8)) << 6
-    assert ask(claimed, Command.READ_CODES, words, 9, words, skip=skip) == (Outcome.DONE, expected.tobytes())
+    assert ask(claimed, Command.READ_CODES, words, 9, words, skip=skip) == (Outcome.DONE, pack_codes(data))
 
 
 def test_a_quiet_request_is_answered_only_with_a_payload_or_a_refusal(claimed):
