@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 from ref_model.backbone import Backbone
+from ref_model.frame_coding import PLAIN
 from ref_model.graph import Graph
+from ref_model.shapes import IMAGE, needed_nodes, yolo_nodes
 
+from ..protocol import CODES_PACKED, PACKED_BYTES
 from .host import Host, float_work
 from .link import LinkEstimate
 
@@ -36,16 +39,22 @@ class EndToEnd:
 
 def estimate_end_to_end(graph: Graph, backbone: Backbone, link: LinkEstimate, host: Host) -> EndToEnd:
     head, whole = float_work(graph, backbone.outputs), float_work(graph)
-    resize = host.resize(graph.height * graph.width)
+    pixels, gated = graph.height * graph.width, [node for gate in backbone.gates for node in gate.maps]
+    resize, encode = host.resize(pixels), host.encode(pixels) * (backbone.frame_coding != PLAIN)
+    ungated_scales = [scale for scale in yolo_nodes(graph) if IMAGE in needed_nodes(graph, gated, [scale])]
+    ungated = float_work(graph, backbone.outputs, ungated_scales)
 
     def finish(threads: int) -> float:
-        return host.unpack(link.bytes_down) + host.float_layers(head, threads) + host.boxes()
+        codes = link.bytes_down * CODES_PACKED // PACKED_BYTES
+        return host.unpack(codes) + host.gates(len(backbone.gates)) + host.float_layers(ungated, threads) + host.boxes()
 
     # Resizing, the link and the head each have a thread, so the slowest sets the pace unless the cores run out.
     requests = host.requests(link.writes + link.reads)
-    host_period = max(resize, requests, finish(host.threads), (resize + requests + finish(1)) / host.cores)
+    host_period = max(
+        resize + encode, requests, finish(host.threads), (resize + encode + requests + finish(1)) / host.cores
+    )
     alone = {
-        "resize": resize,
+        "resize": resize + encode,
         "upload": max(link.alone["upload"], host.requests(link.writes)),
         "engine": link.alone["engine"],
         "download": max(link.alone["download"], host.requests(link.reads)),
@@ -54,6 +63,6 @@ def estimate_end_to_end(graph: Graph, backbone: Backbone, link: LinkEstimate, ho
     return EndToEnd(
         alone,
         link.streaming | {"host": host_period},
-        head.multiply_adds / (head.multiply_adds + backbone.terms(graph.height, graph.width)),
+        head.multiply_adds / (head.multiply_adds + backbone.without_gates().terms(graph.height, graph.width)),
         resize + host.float_layers(whole, host.threads) + host.boxes(),
     )

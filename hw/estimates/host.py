@@ -29,6 +29,8 @@ _PARALLEL_SHARE = 0.8  # of a float network's time, in Amdahl's law
 _VALUE_COST = 33  # writing one value of a float map
 # In packets encoded and decoded:
 _RESIZE_COST, _RESIZE_PIXEL_COST = 160, 0.00174  # reading a 640x480 picture, and each pixel made of it
+_ENCODE_PIXEL_COST = 0.0005  # in a lossy frame coding
+_GATE_COST = 30  # finding a gate's open cells, and running the head on them
 _CODE_COST = 0.0004  # one downloaded code, from its packet to a float
 _BOXES_COST = 55  # decoding and suppression
 _REQUEST_COST = 5  # the driver's and the socket's work for a request and its reply
@@ -40,10 +42,10 @@ class FloatWork:
     values: int  # in the maps that it writes
 
 
-def float_work(graph: Graph, inputs: Collection[int] = (IMAGE,)) -> FloatWork:
-    """From the maps of ``inputs`` to the [yolo] nodes'."""
+def float_work(graph: Graph, inputs: Collection[int] = (IMAGE,), scales: Collection[int] | None = None) -> FloatWork:
+    """From the maps of ``inputs`` to those of ``scales``, by default all the [yolo] nodes."""
     shapes, weights = node_shapes(graph), weight_shapes(graph)
-    nodes = needed_nodes(graph, inputs, yolo_nodes(graph))
+    nodes = needed_nodes(graph, inputs, yolo_nodes(graph) if scales is None else scales)
     multiply_adds = sum(math.prod(shapes[node][:2] + weights[node]) for node in nodes if node in weights)
     return FloatWork(multiply_adds, sum(math.prod(shapes[node]) for node in nodes))
 
@@ -63,6 +65,12 @@ class Host:
 
     def resize(self, pixels: int) -> float:
         return self.packet * (_RESIZE_COST + _RESIZE_PIXEL_COST * pixels)
+
+    def encode(self, pixels: int) -> float:
+        return self.packet * _ENCODE_PIXEL_COST * pixels
+
+    def gates(self, count: int) -> float:
+        return self.packet * _GATE_COST * count
 
     def unpack(self, codes: int) -> float:
         return self.packet * _CODE_COST * codes

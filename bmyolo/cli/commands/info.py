@@ -23,14 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         metavar="MODEL",
-        help="a model file, a Darknet cfg or a name such as yolov3-tiny (default: the bundled person detector)",
+        help="a model or ONNX file, a Darknet cfg, or a name such as yolov3-tiny (default: the bundled detector)",
     )
     parser.add_argument(
         "--group",
         type=group_sizes,
         metavar="N|all",
-        help="for a cfg or a name: the group sizes that `convert` would be given (default: as there)",
+        help="for a float network: the group sizes that `convert` would be given (default: the board's full speed)",
     )
+    parser.add_argument("--cut", choices=("backbone", "neck"), help="likewise, its cut (default: backbone)")
     options.add_board_option(parser, "the board to estimate for")
     parser.add_argument(
         "--link", choices=("ethernet", "serial"), help="to the board (default: ethernet, or serial with --baud)"
@@ -79,6 +80,7 @@ def describe(model: "Model", board: str, baud: int | None = None) -> dict[str, A
     from hw.compiler import compile_program
     from hw.config import engine_for
     from hw.estimates.timing import estimate, gops
+    from ref_model.layers import PoolLayer
 
     graph, backbone, config = model.network.graph, model.backbone, engine_for(board)
     described = board_named(board)
@@ -88,7 +90,8 @@ def describe(model: "Model", board: str, baud: int | None = None) -> dict[str, A
         "height": graph.height,
         "resize": model.resize,
         "names": list(model.names),
-        "groups": [layer.group for layer in backbone.layers] if backbone else [],
+        "groups": [layer.group for layer in backbone.without_gates().layers] if backbone else [],
+        "frame_coding": backbone.frame_coding if backbone else None,
         "board": described.name,
         **clocks._asdict(),
     }
@@ -99,10 +102,15 @@ def describe(model: "Model", board: str, baud: int | None = None) -> dict[str, A
     except UserError as error:
         return facts | {"runs": False, "reason": str(error)}
     timing, shapes = estimate(program, clocks), backbone.shapes(graph.height, graph.width)
+    pooled = {
+        wired.sources[0].node: node
+        for node, wired in backbone.nodes.items()
+        if isinstance(wired.layer, PoolLayer) and wired.layer.size == 2 and len(wired.sources) == 1
+    }
     layers = [
         {
             "kernel": f"{layer.size}x{layer.size}/{layer.stride}",
-            "output": "{1}x{0}x{2}".format(*shapes[node]),
+            "output": "{1}x{0}x{2}".format(*shapes[pooled.get(node, node)]),
             "group": layer.group,
             "terms": work.terms,
             "cycles": cycles,
@@ -115,18 +123,12 @@ def describe(model: "Model", board: str, baud: int | None = None) -> dict[str, A
         "layers": layers,
         "cycles": timing.cycles,
         "frames_per_second": 1 / clocks.seconds(timing.cycles),
-        "gops": gops(backbone.terms(graph.height, graph.width), clocks.seconds(timing.cycles)),
+        "gops": gops(backbone.without_gates().terms(graph.height, graph.width), clocks.seconds(timing.cycles)),
         "memory_bytes": program.end * WORD_BYTES,
     }
 
 
-def describe_network(
-    cfg: str, group: int | list[int] | None, size: tuple[int, int] | None, board: str, baud: int | None = None
-) -> dict[str, Any]:
-    """What converting it would give. The engine's speed depends only on the layers' shapes."""
-    from bmyolo.convert import find_cut
-    from bmyolo.convert.plan import DEFAULT_GROUP, layer_groups, make_plan
-    from bmyolo.models import with_input_size
+def _weightless(cfg: str) -> "Model":
     from ref_model.darknet import read_graph
     from ref_model.formats.cfg import read_cfg
     from ref_model.formats.names import default_names
@@ -136,14 +138,26 @@ def describe_network(
 
     graph = read_graph(cfg)
     resize = "letterbox" if Path(cfg).is_file() and read_cfg(Path(cfg)).letterbox else "stretch"
-    model = with_input_size(Model(Network(graph, {}), default_names(class_count(graph)), resize=resize), size)
+    return Model(Network(graph, {}), default_names(class_count(graph)), resize=resize)
+
+
+def describe_network(
+    model: "Model", group: int | list[int] | None, cut: str | None, board: str, baud: int | None = None
+) -> dict[str, Any]:
+    """What converting it would give. The engine's speed depends only on the layers' shapes."""
+    from bmyolo.convert.cut import CUTS, find_cut
+    from bmyolo.convert.gates import with_blank_gates
+    from bmyolo.convert.plan import layer_groups
+    from hw.config import engine_for
+    from ref_model.frame_coding import FINE
+
     try:
-        cut = find_cut(model.network.graph)
+        found = find_cut(model.network.graph, cut or CUTS[0])
     except UserError as error:
         return describe(model, board) | {"reason": str(error)}
-    groups = layer_groups(DEFAULT_GROUP if group is None else group, len(cut.stages))
-    template = make_plan(model.network.graph, cut, groups, effort=1).template
-    return describe(replace(model, backbone=template), board, baud) | {"cut": str(cut)}
+    groups = layer_groups(engine_for(board).group if group is None else group, len(found.convolutions))
+    template = replace(found.template(groups), frame_coding=FINE)
+    return describe(with_blank_gates(model, template), board, baud) | {"cut": str(found)}
 
 
 def _figure(value: float) -> str:
@@ -169,7 +183,8 @@ def _print_end_to_end(facts: dict[str, Any]) -> None:
         f"  Frames a second at most  {listed(facts['limits_fps'])}\n"
         f"  One frame's ms           {listed(facts['stages_ms'])}\n"
         f"  From a camera            up to {shown['live_fps']} frames a second, {shown['live_latency_ms']} ms each\n"
-        f"  A frame's kB             {up} up and {down} down; {wire_up} and {wire_down} on the wire\n"
+        f"  A frame's kB             {up} up as {facts['frame_coding']}, and {down} down; "
+        f"{wire_up} and {wire_down} on the wire\n"
         f"  The host's share         {facts['host_share']:.0%} of the multiply-adds\n"
     )
 
@@ -182,7 +197,7 @@ def _print_facts(facts: dict[str, Any]) -> None:
     shown = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
     print(f"Input {facts['width']}x{facts['height']} ({facts['resize']}); classes ({len(names)}): {one_line(shown)}")
     if "cut" in facts:
-        print(f"It has no weights, and is sized as `bmyolo convert` would make it. {facts['cut']}")
+        print(f"It is a float network, sized as `bmyolo convert` would make it with the G below. {facts['cut']}")
     if not facts["runs"]:
         return print(f"It does not run on {facts['board']}: {facts['reason']}")
     _print_end_to_end(facts)
@@ -198,18 +213,25 @@ def run(args: argparse.Namespace) -> int:
     from bmyolo.models import open_model, with_input_size
     from hw.protocol import BAUD
     from ref_model.architectures import BUILT_IN
+    from ref_model.formats.file_kinds import is_onnx
 
     if args.baud and args.link == "ethernet":
         raise UserError(f"--baud {args.baud} is for a serial line; leave it out, or give --link serial")
     baud = args.baud or (BAUD if args.link == "serial" else None)
-    if args.model and (args.model in BUILT_IN or Path(args.model).suffix.lower() == ".cfg"):
-        facts = describe_network(args.model, args.group, args.size, args.board, baud)
-    elif args.model and Path(args.model).suffix.lower() == ".weights":
+    suffix = Path(args.model or "").suffix.lower()
+    if suffix == ".weights":
         raise UserError(f"{args.model}: a network's size does not depend on its weights; give its cfg or built-in name")
-    elif args.group is not None:
-        raise UserError("a model file has its own group sizes; give --group only with a cfg or a built-in name")
+    weightless = args.model in BUILT_IN or suffix == ".cfg"
+    model = with_input_size(_weightless(args.model) if weightless else open_model(args.model), args.size)
+    if weightless or (args.model and is_onnx(Path(args.model))):
+        facts = describe_network(model, args.group, args.cut, args.board, baud)
+    elif args.group is not None or args.cut:
+        raise UserError(
+            "a model file has its own group sizes and cut; "
+            "give --group and --cut only with a cfg, an ONNX file or a built-in name"
+        )
     else:
-        facts = describe(with_input_size(open_model(args.model), args.size), args.board, baud)
+        facts = describe(model, args.board, baud)
     if args.json:
         print(json.dumps(facts))
     else:

@@ -12,9 +12,10 @@ from tests.samples import small_model
 QUICK = Host(multiply_add=1e-13, packet=1e-8, cores=4, threads=4)
 
 
-def estimated(host=QUICK, cycles=10_000, words_down=100):
+def estimated(host=QUICK, cycles=10_000, download=1e-4):
     model, board = small_model(), board_named("arty_a7")
-    link = estimate_link(board, Wire.ethernet(board), cycles, 96 * 64 * 3, [words_down])
+    link = estimate_link(board, Wire.ethernet(board), cycles, model.backbone, 64, 96)
+    link = replace(link, alone=link.alone | {"download": download}, streaming=link.streaming | {"download": download})
     return estimate_end_to_end(model.network.graph, model.backbone, link, host)
 
 
@@ -27,7 +28,7 @@ def test_the_stock_networks_work_is_what_darknet_prints():
     [
         ({}, "upload"),
         ({"cycles": 1_000_000}, "engine"),
-        ({"words_down": 10_000}, "download"),
+        ({"download": 0.01}, "download"),
         ({"host": replace(QUICK, multiply_add=1e-6)}, "host"),
         ({"host": replace(QUICK, packet=1e-4)}, "host"),
     ],

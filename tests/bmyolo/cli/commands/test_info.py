@@ -10,6 +10,7 @@ from bmyolo.cli.main import main
 from hw.estimates.host import Host
 from ref_model.model_file import save_model
 from tests.board_files import small_board
+from tests.onnx_samples import write_onnx
 from tests.samples import CFG, photo, small_model, workspace, write_darknet
 
 
@@ -35,31 +36,49 @@ def test_it_gives_groups_and_speed(capsys):
 @pytest.fixture
 def host(monkeypatch):
     """Sets the host's speed, in seconds for a multiply-add, in place of measuring it."""
-    return lambda seconds: monkeypatch.setattr("hw.estimates.host.measure_host", lambda: Host(seconds, 5e-6, 2, 1))
+    return lambda seconds: monkeypatch.setattr("hw.estimates.host.measure_host", lambda: Host(seconds, 5e-6, 4, 1))
 
 
-@pytest.mark.parametrize(("board", "simulated", "limit"), [("arty_a7", 21.7, "upload"), ("arty_a7_35", 20.5, "engine")])
+@pytest.mark.parametrize(
+    ("board", "simulated", "limit"), [("arty_a7", 45.3, "download"), ("arty_a7_35", 20.5, "engine")]
+)
 def test_the_stock_networks_rate_is_the_one_that_bench_system_simulates(capsys, host, board, simulated, limit):
     host(1e-11)
     found = facts(capsys, "yolov3-tiny", "--board", board)
     assert (found["stream_fps"], found["limited_by"]) == (pytest.approx(simulated, rel=0.05), limit)
-    assert (found["bytes_up"], found["bytes_down"]) == (416 * 416 * 3, 26 * 26 * 256 + 13 * 13 * 1024)
+    assert (found["bytes_up"], found["bytes_down"]) == (416 * 416, (26 * 26 * 256 + 13 * 13 * 1024) * 6 // 8)
     assert found["host_share"] == pytest.approx(0.913 / 2.782, rel=1e-3)
     assert found["latency_ms"] == pytest.approx(sum(found["stages_ms"].values()))
     assert found["live_fps"] <= found["stream_fps"] < found["frames_per_second"]
 
 
 @pytest.mark.parametrize(
-    ("seconds", "words"), [(1e-11, ["by the upload", "SLOWER than"]), (1e-10, ["by this host", "faster than"])]
+    ("seconds", "words"), [(3e-12, ["by the download", "SLOWER than"]), (1e-10, ["by this host", "faster than"])]
 )
 def test_it_leads_with_the_users_rate_and_compares_the_host_alone(capsys, host, seconds, words):
     host(seconds)
     found = facts(capsys, "yolov3-tiny")
-    assert found["slower_than_host"] == (found["stream_fps"] < found["host_alone_fps"]) == (seconds == 1e-11)
+    assert found["slower_than_host"] == (found["stream_fps"] < found["host_alone_fps"]) == (seconds == 3e-12)
     main(["info", "yolov3-tiny"])
     text = capsys.readouterr().out
     assert all(each in text for each in words)
     assert text.split(" frames a second")[0].endswith(f"{found['stream_fps']:.1f}")
+
+
+def test_with_the_neck_on_the_engine_only_open_cells_come_back(capsys, host):
+    host(1e-11)
+    found = facts(capsys, "yolov3-tiny", "--cut", "neck")
+    assert (found["frame_coding"], len(found["groups"]), len(found["layers"])) == ("ycocg6", 11, 13)
+    assert found["bytes_down"] < 30_000 and found["host_share"] == pytest.approx(0.066 / 2.782, rel=0.01)
+    assert found["stream_fps"] > 60 and found["stages_ms"]["head"] < 1
+
+
+def test_an_onnx_file_is_sized_for_the_boards_own_group(capsys):
+    write_onnx(Path("net.onnx"), "v8")
+    usual, exact = (
+        facts(capsys, "net.onnx", "--cut", "neck", "--board", name) for name in ("arty_a7", "arty_a7:exact")
+    )
+    assert (set(usual["groups"]), set(exact["groups"]), usual["resize"]) == ({1, 4}, {1}, "letterbox")
 
 
 def test_a_serial_link_goes_at_its_baud_rate(capsys, host):
@@ -103,7 +122,7 @@ def test_a_built_in_network_is_sized_with_no_weights(capsys):
     assert (usual["groups"], len(usual["names"]), usual["width"]) == ([1, 4, 4, 4, 4, 4, 4], 80, 416)
     assert (coarse["groups"], coarse["width"]) == ([1, 0, 0, 0, 0, 0, 0], 320)
     assert main(["info", "yolov3-tiny"]) == 0
-    assert "The engine runs layers 0 to 12" in capsys.readouterr().out
+    assert "The engine runs 7 convolutions, up to layer 12" in capsys.readouterr().out
 
 
 def test_a_cfg_is_sized_as_its_converted_model_is(capsys):
@@ -122,14 +141,15 @@ def test_a_cfg_is_sized_as_its_converted_model_is(capsys):
 
 
 def test_a_network_that_the_engine_cannot_start_gets_the_reason(capsys):
-    Path("LINEAR.CFG").write_text(CFG.replace("leaky", "linear", 1))
-    assert "layer 0 has a linear activation" in facts(capsys, "LINEAR.CFG", status=1)["reason"]
+    Path("LINEAR.CFG").write_text(CFG.replace("size=3", "size=5", 1))
+    assert "layer 0 is 5x5" in facts(capsys, "LINEAR.CFG", status=1)["reason"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ("model.safetensors --group 4", "only with a cfg"),
+        ("model.safetensors --cut neck", "only with a cfg"),
         ("yolov3-tiny --group 4,4", "2 group sizes for a backbone of 7"),
         ("--link ethernet --baud 9600", "is for a serial line"),
         ("tiny.weights", "give its cfg"),
