@@ -13,7 +13,7 @@ import numpy as np
 
 from bmyolo.cli.options import count
 from bmyolo.defaults import BOARD
-from bmyolo.images import fit_image, list_images
+from bmyolo.images import fit_image, letterbox_grey, list_images
 from hw.config import engine_for
 from ref_model.fast.kernel import run_backbone
 from ref_model.model_file import load_model
@@ -32,7 +32,8 @@ def measure(args: argparse.Namespace) -> int:
             f"--stream must be 0, or from {FEWEST_STREAMED} to the number of photos ({len(photos)}), not {args.stream}"
         )
     height, width = model.network.graph.height, model.network.graph.width
-    frames = [fit_image(path, height, width, model.resize)[0] for path in photos]
+    grey = letterbox_grey(model.network.graph)
+    frames = [fit_image(path, height, width, model.resize, grey)[0] for path in photos]
     started, results = time.process_time(), []
     with (
         open_bench(args.board, engine_for(args.board), model.backbone, height, width) as bench,

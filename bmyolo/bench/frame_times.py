@@ -5,14 +5,12 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from hw.compiler import compile_program
-from hw.config import WORD_CHANNELS, engine_for
+from hw.driver.pipeline import Pipeline
+from hw.driver.session import Session
 from ref_model.backbone import Frame
 from ref_model.darknet import read_graph
 from ref_model.fast.kernel import run_backbone
@@ -23,9 +21,10 @@ from ref_model.support.errors import UserError
 
 from ..defaults import BOARD, IOU, SCORE
 from ..detector import Detector
-from ..images import fit_image, read_image
+from ..images import Placement, fit_image, letterbox_grey, open_image, read_image
+from .instant_board import InstantBoard
 
-STAGES = ("resize", "pack", "unpack", "head", "nms")
+STAGES = ("resize", "pack", "packets", "unpack", "head", "nms")
 
 
 class _Stopwatch:
@@ -86,56 +85,69 @@ def measure(
     weights: Path | str | None = None,
     *,
     threads: int | None = None,
+    board: str = BOARD,
     rounds: int = 10,
+    with_ref: bool = True,
     clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, Any]:
     """Milliseconds a frame, from decoded photos. The contenders take turns, each with ``threads`` (default: all cores).
 
-    Keys: ``threads``; ``stages_ms``, by stage; ``host_ms``, their sum; ``ref_ms``, all of ``--on ref``; and, None
-    without the Darknet ``cfg`` and ``weights``: ``opencv_ms``, ``host_to_opencv`` and ``ref_to_opencv``.
+    The stage ``packets`` is the driver and its system calls, with a stand-in for the board whose own time is left out.
+
+    Keys: ``threads``; ``stages_ms``, by stage; ``host_ms``, their sum; ``ref_ms``, all of ``--on ref``, if
+    ``with_ref``; and, None without the Darknet ``cfg`` and ``weights``: ``opencv_ms``,
+    ``host_to_opencv`` and ``ref_to_opencv``.
     """
     graph, backbone = model.network.graph, model.backbone
     if backbone is None or not photos:
         raise UserError("timing the host needs a BM model and at least one photo")
     threads = threads or os.cpu_count() or 1
-    regions = compile_program(backbone, engine_for(BOARD), graph.height, graph.width).slots[0].maps
-    downloads = {node: bytes(regions[node].words * WORD_CHANNELS) for node in backbone.outputs}
     images = [read_image(photo) for photo in photos]
-    all_maps = (
-        run_backbone(backbone, fit_image(image, graph.height, graph.width, model.resize)[0]) for image in images
-    )
+
+    def fit(image: Frame) -> tuple[Frame, Placement]:
+        return fit_image(image, graph.height, graph.width, model.resize, letterbox_grey(graph))
+
+    all_maps = (run_backbone(backbone, fit(image)[0]) for image in images)
     outputs = [{node: maps[node] for node in backbone.outputs} for maps in all_maps]
-    head, timed = Head(model, threads), _Stopwatch(clock)
     with (
+        closing(InstantBoard(board, clock)) as link,
         Detector(model, threads=threads) as detector,
         _opencv(cfg, weights, (graph.width, graph.height), threads) as peer,
     ):
+        pipeline = Pipeline(Session(link), backbone, graph.height, graph.width)
+        head, timed = Head(model, threads), _Stopwatch(lambda: clock() - link.seconds)
         for _ in range(rounds + 1):
-            for timed.photo, (image, maps) in enumerate(zip(images, outputs, strict=True)):
+            for timed.photo, (image, true_maps) in enumerate(zip(images, outputs, strict=True)):
+                link.hold(pipeline.program, true_maps)
                 with timed("resize"):
-                    frame, placement = detector.fit(image)
+                    open_image(image)  # every result holds its picture
+                    frame, placement = fit(image)
                 with timed("pack"):
-                    frame.tobytes()
-                with timed("unpack"):  # as quick on any bytes; the head gets the true maps
-                    for node, data in downloads.items():
-                        np.ascontiguousarray(regions[node].unpack(data))
+                    coded = pipeline.encode(frame)
+                with timed("packets"):
+                    pipeline.submit(coded, SCORE)
+                    while (job := pipeline.step()) is None:
+                        pass
+                with timed("unpack"):
+                    maps = job.result().maps
                 with timed("head"):
-                    raw = head.run(maps)
+                    raw = head.candidates(maps, SCORE)
                 with timed("nms"):
                     placement.to_image(find_boxes(graph, raw, SCORE, IOU).corners)
-                with timed("ref"):
-                    detector.detect(image)
+                if with_ref:
+                    with timed("ref"):
+                        detector.detect(image)
                 if peer:
                     with timed("opencv"):
                         peer(image)
     times = timed.milliseconds()
-    host, opencv = sum(times[stage] for stage in STAGES), times.get("opencv")
+    host, ref, opencv = sum(times[stage] for stage in STAGES), times.get("ref"), times.get("opencv")
     return {
         "threads": threads,
         "stages_ms": {stage: times[stage] for stage in STAGES},
         "host_ms": host,
-        "ref_ms": times["ref"],
+        "ref_ms": ref,
         "opencv_ms": opencv,
         "host_to_opencv": opencv and host / opencv,
-        "ref_to_opencv": opencv and times["ref"] / opencv,
+        "ref_to_opencv": opencv and ref and ref / opencv,
     }

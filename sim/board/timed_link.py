@@ -1,9 +1,11 @@
 """The real driver on a simulated board, in simulated time: for frame rates and cycle counts that no load can spoil."""
 
+import statistics
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 from hw.config import EngineConfig
 from hw.driver.pipeline import DEPTH, Pipeline
@@ -65,8 +67,18 @@ def stream(pipeline: Pipeline, frames: Iterable[Frame], score: float = 0) -> Ite
 @dataclass(frozen=True)
 class Streamed:
     results: list[FrameResult]
-    frames_per_second: float  # between the first result and the last but one; the last has the link to itself
-    latency: float  # seconds from the first frame's first byte to its maps
+    times: list[float]  # seconds from the first frame's first byte to each frame's maps
+
+    @property
+    def latency(self) -> float:
+        return self.times[0]
+
+    @property
+    def frames_per_second(self) -> float:
+        """From a line through the times, since a frame with many open cells comes late without delaying the next."""
+        if len(self.times) < FEWEST_STREAMED:
+            raise ValueError(f"a frame rate needs at least {FEWEST_STREAMED} frames, not {len(self.times)}")
+        return 1 / statistics.linear_regression(range(len(self.times)), self.times).slope
 
 
 class Bench:
@@ -80,27 +92,23 @@ class Bench:
         (result,) = stream(self._pipeline, [frame])
         return result, self._link.simulator.trace()
 
-    def stream(self, frames: list[Frame]) -> Streamed:
-        """Three frames or more, over the board's Ethernet, from a host that takes the ``Wire``'s latency to answer."""
-        if len(frames) < FEWEST_STREAMED:
-            raise ValueError(f"a frame rate needs at least {FEWEST_STREAMED} frames, not {len(frames)}")
-        results, times = self._over_ethernet(frames)
-        return Streamed(results, (len(frames) - 2) / (times[-2] - times[0]), times[0])
+    def stream(self, frames: list[Frame], score: float = 0, tick: Callable[[], object] = lambda: None) -> Streamed:
+        """Over the board's Ethernet, from a host that takes the ``Wire``'s latency to answer.
 
-    def latency(self, frame: Frame) -> float:
-        """Seconds from a lone frame's first byte to its maps, over the same link."""
-        return self._over_ethernet([frame])[1][0]
-
-    def _over_ethernet(self, frames: list[Frame]) -> tuple[list[FrameResult], list[float]]:
-        """The results, and the seconds from the start to each."""
+        One frame has the board to itself. More are followed by others, so that the last are as busy as the rest, and
+        that leaves the board unfit for more runs.
+        """
         link, board = self._link, self._link.simulator.board
         wire = Wire.ethernet(board)
         link.simulator.pace(round(wire.byte_seconds / board.clocks.seconds(1)), wire.packet_overhead)
-        link.latency, start = wire.latency, link.now()
-        results, times = zip(*((result, link.now() - start) for result in stream(self._pipeline, frames)), strict=True)
+        link.latency, start, streamed = wire.latency, link.now(), Streamed([], [])
+        for result in islice(stream(self._pipeline, cycle(frames) if frames[1:] else frames, score), len(frames)):
+            streamed.results.append(result)
+            streamed.times.append(link.now() - start)
+            tick()
         link.simulator.pace(1, 0)
         link.latency = 0
-        return list(results), list(times)
+        return streamed
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Measure the engine's speed and size, and the host's share of a frame."""
+"""Measure a board's frame rate and latency, the engine's speed and size, and the host's share of a frame."""
 
 import argparse
 import json
@@ -11,6 +11,7 @@ from ref_model.support.errors import UserError
 from .. import options
 
 PARTS = {
+    "stream": "From a picture to its boxes: the board and its Ethernet simulated, and one thread of this host timed",
     "layers": "Each layer, simulated on a memory with 25 clocks of latency that stalls 30% of the time",
     "system": "The whole system, simulated with LiteDRAM; GOPS are the backbone's, at the board's clocks",
     "shapes": "The whole system on other shapes, simulated with LiteDRAM",
@@ -22,6 +23,7 @@ PARTS = {
 }
 # Roughly, for the stock model on two cores, with the simulators compiled.
 _PART_SECONDS = {
+    "stream": 240,
     "layers": 30,
     "system": 90,
     "shapes": 90,
@@ -43,7 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("parts", nargs="*", type=_part, metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
     options.add_model_options(parser, darknet=False)
     options.add_board_option(parser, "the board to measure")
-    parser.add_argument("--photos", type=Path, metavar="DIR", help="for the host's parts (default: the bundled one)")
+    parser.add_argument(
+        "--photos", type=Path, metavar="DIR", help="for stream and the host's parts (default: the bundled one)"
+    )
+    parser.add_argument(
+        "--count", type=options.count, default=10, metavar="N", help="of those photos to use (default: 10)"
+    )
     parser.add_argument(
         "--peer", type=Path, nargs=2, metavar=("CFG", "WEIGHTS"), help="time OpenCV on this float network too"
     )
@@ -51,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _measure(args: argparse.Namespace) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    from bmyolo.bench import host, logic, speed
+    from bmyolo.bench import host, logic, speed, stream
     from bmyolo.images import list_images
     from bmyolo.models import BUNDLED_MODEL, DEMO_PHOTO, open_model, with_input_size
     from hw.config import engine_for
@@ -62,8 +69,12 @@ def _measure(args: argparse.Namespace) -> Iterator[tuple[str, list[dict[str, Any
     if model.backbone is None:
         raise UserError(f"{args.model}: a float network has no backbone to time; make one with `bmyolo convert`")
     work = (model.backbone, model.network.graph.height, model.network.graph.width, args.board)
-    photos, path = list_images(args.photos)[:8] if args.photos else [DEMO_PHOTO], Path(args.model or BUNDLED_MODEL)
+    photos, path = (
+        list_images(args.photos)[: args.count] if args.photos else [DEMO_PHOTO],
+        Path(args.model or BUNDLED_MODEL),
+    )
     measures = {
+        "stream": lambda: stream.measure(model, photos, args.board, args.peer),
         "layers": lambda: speed.layers(*work),
         "system": lambda: speed.system(*work),
         "shapes": lambda: speed.shapes(*work),

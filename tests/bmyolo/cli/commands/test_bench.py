@@ -3,11 +3,12 @@ import sys
 
 import pytest
 
-from bmyolo.bench import host, speed
+from bmyolo.bench import host, speed, stream
 from bmyolo.cli.main import main
 from boards.board import board_named
 from hw.compiler import compile_program
 from hw.config import SMALLEST
+from hw.estimates import link
 from hw.estimates.timing import estimate
 from ref_model.support.errors import UserError
 from tests.samples import small_model, workspace
@@ -16,7 +17,8 @@ from tests.samples import small_model, workspace
 @pytest.fixture(autouse=True)
 def _small_engine(tmp_path, monkeypatch):
     workspace(tmp_path, monkeypatch)
-    monkeypatch.setattr(speed, "engine_for", lambda board: SMALLEST)
+    for module in (speed, stream, link):
+        monkeypatch.setattr(module, "engine_for", lambda board: SMALLEST)
 
 
 def rows(capsys, part):
@@ -33,14 +35,21 @@ def test_layers_add_up_and_match_the_estimate(capsys):
 
 
 def test_a_wrong_engine_gets_no_figure(monkeypatch):
-    right = speed.run_backbone
-    monkeypatch.setattr(speed, "run_backbone", lambda *given: {n: -codes for n, codes in right(*given).items()})
+    right = stream.run_backbone
+    monkeypatch.setattr(stream, "run_backbone", lambda *given: {n: -codes for n, codes in right(*given).items()})
     with pytest.raises(UserError, match="differ"):
         speed.layers(small_model().backbone, 32, 32, "arty_a7")
 
 
 def test_the_host_is_timed(capsys):
     assert all(0 < row["head"] <= row["host"] for row in rows(capsys, "host"))
+
+
+def test_a_stream_is_timed_from_the_picture_to_its_boxes(capsys):
+    assert main(["bench", "stream", "--model", "model.safetensors", "--size", "64", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert row["engine ms"] < row["board ms"] < row["latency ms"] < row["board ms"] + row["host ms"]
+    assert row["frames/s"] > 0 and row["mismatches"] == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
