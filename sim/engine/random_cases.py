@@ -119,7 +119,7 @@ def large_cases(config: EngineConfig) -> list[Case]:
         chosen_case(
             config, [cheap, LayerShape(40, size=1), LayerShape(4, size=1, pool=2)], 96, 160, stall=0.6, spell=200
         ),
-        chosen_case(config, [replace(cheap, pool=0), cheap], 640, 640, latency=2, stall=0, base=0xF8_0000),
+        chosen_case(config, [replace(cheap, pool=0), shrinking[0]], 640, 640, latency=2, stall=0, base=0xF8_0000),
     ]
 
 

@@ -5,6 +5,7 @@ import pytest
 from hw.config import SMALLEST
 from hw.flows.synthesis import run_yosys
 from sim.engine.random_cases import random_case
+from sim.toolchain.formal import Verdict, decide
 from sim.verify.__main__ import main
 from sim.verify.coverage import read_coverage
 from sim.verify.mutations import Fate, changes_nothing, hunt, mutated_simulator
@@ -54,6 +55,11 @@ def test_only_a_fault_that_can_never_show_is_proved_harmless(tmp_path):
         return changes_nothing(command, tmp_path / "ten.il")
 
     assert harmless(4) and not harmless(3)
+
+
+def test_a_proof_that_runs_out_of_time_is_stopped_and_proves_nothing(tmp_path):
+    (tmp_path / "claim.v").write_text("module claim(output alarm); assign alarm = 0; endmodule")
+    assert decide(["read_verilog claim.v"], "alarm", tmp_path, seconds=0) is Verdict.UNKNOWN
 
 
 @pytest.mark.long

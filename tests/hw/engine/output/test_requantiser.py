@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from amaranth import Cat, Const, Mux, Signal, signed
+from amaranth import Cat, Mux, Signal, signed
 from amaranth.lib.memory import Memory
 
 from hw.engine.output.requantiser import Requantiser, TableWrite
@@ -75,33 +75,38 @@ def code_table():
 def rounding_verdict(thresholds):
     """The block against the formula, with two tables that the reference filled: a sum's log, and a level's code."""
     claim = Claim(block=(block := Requantiser()))
-    m, setting, write = claim.m, block.setting, block.activation
-    held = Cat(setting, write.enable, 1)
-    steady = ~write.enable & Cat(claim.past(held, n + 1, reset=False) == held for n in range(block.latency)).all()
-    biased = (block.total + setting.bias)[:ACCUMULATOR_BITS].as_signed()
-    biased = claim.past(biased, block.latency, reset=False)
-    log, magnitude = Signal(8), Signal(ACCUMULATOR_BITS)
-    m.d.comb += magnitude.eq(abs(biased))
+    m, write, setting = claim.m, block.activation, Signal(block.setting.shape(), reset_less=True)
+    m.d.comb += block.setting.eq(setting)
+    with m.If(write.enable):  # any setting can be shifted in while the table is written, and then both hold still
+        m.d.sync += setting.eq(Cat(block.total[0], setting))
+    steady = Cat(claim.past(~write.enable, n + 1, reset=False) for n in range(block.latency)).all()
+    def past(value, clocks=1):
+        return claim.past(value, clocks, reset=False)
+
+    # The sum, its log and its gain are registered when the block's are, so that the proof can take them one by one.
+    biased = past((block.total + setting.bias)[:ACCUMULATOR_BITS])
+    magnitude, log = past(abs(biased.as_signed())[: ACCUMULATOR_BITS - 1]), Signal(8)
     for number, least in thresholds.items():
         with m.If(magnitude >= least):
             m.d.comb += log.eq(number)
-
-    knee = -setting.to_entry.as_signed()
-    shift = wire(m, signed(8), knee - setting.to_code - SILENCE // 2)
-    in_range = Cat((each >= SHIFT_RANGE[0]) & (each <= SHIFT_RANGE[-1]) for each in (knee, shift)).all()
-    place = (log >> 1) - knee
+    log, negative, knee = past(log, 2), past(biased[-1], 4), -setting.to_entry.as_signed()
+    place = past(wire(m, signed(8), (log >> 1) - knee))
     entry = Mux(place < 0, 0, Mux(place >= TABLE_ENTRIES, TABLE_ENTRIES - 1, place))[: len(write.entry) - 1]
     gains = [Signal(ATTENUATION_BITS, reset_less=True) for _ in range(2 * TABLE_ENTRIES)]
     for number, gain in enumerate(gains):
         with m.If(write.enable & (write.entry == number)):
             m.d.sync += gain.eq(write.gain)
-    taken = Const(SILENCE) - select(wire(m, len(write.entry), Cat(entry, biased < 0)), gains)
+    taken = SILENCE - past(select(wire(m, len(write.entry), Cat(entry, negative)), gains), 3)
 
+    log, place, negative, zero = past(log, 4), past(place, 3), past(negative, 3), past(magnitude == 0, 6)
+    shift = wire(m, signed(8), knee - setting.to_code - SILENCE // 2)
+    in_range = Cat((each >= SHIFT_RANGE[0]) & (each <= SHIFT_RANGE[-1]) for each in (knee, shift)).all()
     m.submodules.codes = codes = Memory(shape=CODE_BITS, depth=512, init=code_table())
-    port = codes.read_port(domain="comb")
-    m.d.comb += port.addr.eq(Cat((((log + 1 - taken) >> 1) - shift)[:8], biased < 0))
-    right = block.code.as_value() == Mux((magnitude == 0) | (taken == SILENCE), 0, port.data)
-    return claim.check(~steady | ~in_range | (magnitude > LARGEST) | right, depth=block.latency + 1)
+    port, level = codes.read_port(domain="comb"), wire(m, signed(10), ((log + 1 - taken) >> 1) - shift)
+    m.d.comb += port.addr.eq(Cat(level[:8], negative))
+    unwrapped = (place == (log >> 1) - knee) & (level == level[:8].as_signed())
+    right = block.code.as_value() == Mux(zero | (taken == SILENCE), 0, port.data)
+    return claim.check(~steady | ~in_range | (unwrapped & right), depth=block.latency)
 
 
 def test_every_sum_setting_and_table_is_proved_to_round_as_the_reference_does(thresholds):
@@ -109,4 +114,4 @@ def test_every_sum_setting_and_table_is_proved_to_round_as_the_reference_does(th
 
 
 def test_the_proof_notices_one_sum_that_rounds_the_other_way(thresholds):
-    assert rounding_verdict(thresholds | {155: thresholds[155] + 1}) is Verdict.REFUTED
+    assert rounding_verdict(thresholds | {44: thresholds[44] + 1}) is Verdict.REFUTED
