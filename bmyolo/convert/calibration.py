@@ -14,7 +14,7 @@ from ref_model.model import Model
 from ref_model.support.errors import UserError
 from ref_model.support.integers import ceil_div
 
-from ..images import fit_image, open_image
+from ..images import fit_image, letterbox_grey, open_image
 
 VIEWS = 8  # with too few photos, each gives up to this many frames
 FEW_PHOTOS = 50
@@ -52,7 +52,7 @@ def read_frames(
             return error
         for number in range(views):
             view = _view(photo, number, mirror, generators[index])
-            frames[index, number] = fit_image(view, graph.height, graph.width, model.resize)[0]
+            frames[index, number] = fit_image(view, graph.height, graph.width, model.resize, letterbox_grey(graph))[0]
         return None
 
     outcomes = in_threads_with_progress("reading photos", read, range(len(chosen)))

@@ -1,9 +1,10 @@
 """A whole conversion, from photos to a model and a report of what it lost."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,42 +12,29 @@ from numpy.typing import NDArray
 
 from ref_model.backbone import IMAGE, Backbone
 from ref_model.fast.threads import in_threads
-from ref_model.frame_coding import FINE
+from ref_model.frame_coding import FINE, FRAME_CODINGS
 from ref_model.graph import Floats, Network
 from ref_model.host.floating import FloatRunner, unit_range
-from ref_model.layers import BMLayer
 from ref_model.model import MapScale, Model
 from ref_model.support.errors import UserError
 from ref_model.support.progress import progress
 
+from ..defaults import BOARD
 from .calibration import read_frames, split_frames, with_held_out
-from .cut import CUTS, Cut, wire
+from .cut import CUTS, Cut, host_share, wire
 from .gates import with_gates
 from .graph_fit import Begin, GraphFit, check_size
-from .guard.agreement import Agreement, compare
+from .guard.agreement import Report, compare
 from .guard.detection_loss import saliency
+from .guard.group_choice import ALLOWED_LOSS, Groups, Speed, describe_groups, for_accuracy, for_rate
 from .guard.sensitivity import measure_sensitivity
 from .ordering.graph import GraphOrdering, reordered
-from .plan import DEFAULT_GROUP, check_effort, frame_count, layer_groups, make_plan, resolved, survey
+from .plan import check_effort, frame_count, layer_groups, make_plan, resolved, survey
 
 log = logging.getLogger(__name__)
 
 _SALIENCY_POWER, _SALIENCY_FLOOR = 0.7, 0.2  # under 1 and above 0, so that no part of a photo is left out of the fit
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-
-
-@dataclass(frozen=True)
-class LayerReport:
-    node: int
-    layer: BMLayer
-    error: float  # root mean square, of its map, over the float map's spread; at most 1
-
-
-@dataclass(frozen=True)
-class Report:
-    layers: list[LayerReport]
-    agreement: Agreement | None  # none if the float network finds too little in the photos
-    held_out: bool  # whether these are on photos kept out of the fit, as they are unless there was only one
 
 
 @contextmanager
@@ -86,6 +74,10 @@ class Conversion:
             self.sensitivity = measure_sensitivity(network, self._wiring, probed, self._rng, begin("", probing.seconds))
         self.ordering = GraphOrdering(network, self._wiring, self.sensitivity, effort, seed)
 
+    def group_losses(self, groups: Groups) -> NDArray[np.float64]:
+        """The detection loss that each convolution's groups should add."""
+        return np.array([*self.ordering.losses(dict(zip(self.cut.convolutions, groups, strict=True))).values()])
+
     def run(self, groups: Sequence[int], frame_coding: str) -> tuple[Model, dict[int, MapScale]]:
         """The model, and how each convolution's map reads as the float network's."""
         cut, original = self.cut, self.model.network
@@ -116,13 +108,40 @@ class Conversion:
         return with_gates(converted, self.frames), {node: scales[node] for node in cut.convolutions}
 
 
+def _attempts(conversion: Conversion, speed: Speed, fps: float | None, frame_coding: str) -> Iterator[Groups]:
+    """The group sizes to try, each to be used only if those before it lose too much."""
+    losses = {group: conversion.group_losses(speed.everywhere(group)) for group in speed.choices}
+    if fps:
+        yield for_rate(losses, speed.cycles, speed.fastest, lambda groups: speed.rate(groups, frame_coding) >= fps)
+        return
+    rounding = conversion.sensitivity.rounding_loss
+    first = for_accuracy(losses, speed.cycles, speed.fastest, rounding, ALLOWED_LOSS)
+    yield first
+    if (cautious := for_accuracy(losses, speed.cycles, first, rounding, 0)) != first:
+        yield cautious
+
+
+def _check_request(model: Model, groups: object, fps: float | None, frame_coding: str | None, effort: float) -> None:
+    if model.backbone:
+        raise UserError("this is a BM model already; convert the float network that it came from")
+    if fps is not None and groups is not None:
+        raise UserError("a frame rate chooses the group sizes; give one or the other")
+    if fps is not None and not 0 < fps < math.inf:
+        raise UserError(f"the frame rate must be above 0, not {fps:g}")
+    if frame_coding not in (None, *FRAME_CODINGS):
+        raise UserError(f"the frame coding must be one of {', '.join(FRAME_CODINGS)}, not {str(frame_coding)[:40]!r}")
+    check_effort(effort)
+
+
 def convert(
     model: Model,
     image_paths: Sequence[Path],
-    groups: int | Sequence[int] = DEFAULT_GROUP,
+    groups: int | Sequence[int] | None = None,
     *,
     cut: str | Cut = CUTS[0],
-    frame_coding: str = FINE,
+    board: str = BOARD,
+    fps: float | None = None,
+    frame_coding: str | None = None,
     effort: float = 1.0,
     seed: int = 0,
     mirror: bool = True,
@@ -130,26 +149,37 @@ def convert(
 ) -> Model:
     """Fit a BM backbone to a float model's front, on unlabelled photos.
 
-    ``groups`` is G for every layer but the first, or a G for each layer; 0 is the classic neuron. ``effort`` scales
-    the time taken. Without ``mirror``, no photo is flipped. ``report`` is given each layer's error.
+    ``groups`` is G for every layer but the first, or a G for each layer; 0 is the classic neuron. Without it, G is 4
+    wherever accuracy allows, or with ``fps`` as small as that rate on ``board`` allows; and a ruined model is refused.
+    ``effort`` scales the time taken. Without ``mirror``, no photo is flipped. ``report`` is told what was lost.
     """
-    if model.backbone:
-        raise UserError("this is a BM model already; convert the float network that it came from")
-    check_effort(effort)
+    _check_request(model, groups, fps, frame_coding, effort)
     network, found = model.network, resolved(model.network.graph, cut)
-    chosen = layer_groups(groups, len(found.convolutions))
+    given = None if groups is None else layer_groups(groups, len(found.convolutions))
     for node in found.convolutions:
         check_size(node, network.parameters[node])
-    log.info("%s", found)
+    speed = None if given else Speed(model, found, board)
+    if speed and fps:
+        frame_coding = speed.coding_for(fps, [frame_coding] if frame_coding else FRAME_CODINGS)
+    frame_coding = frame_coding or FINE
+    log.info("%s That leaves it %.1f%% of the multiply-adds.", found, 100 * host_share(network.graph, found))
+
     rng, count = np.random.default_rng(seed), frame_count(wire(network.graph, found), effort)
     frames, held_out = split_frames(read_frames(image_paths, model, with_held_out(count), mirror, rng))
     rng.shuffle(frames)  # the first layers take only the first frames, which should not all be views of a few photos
-    converted, scales = Conversion(model, found, frames, effort, seed).run(chosen, frame_coding)
+    conversion = Conversion(model, found, frames, effort, seed)
+    for chosen in _attempts(conversion, speed, fps, frame_coding) if speed else [given or ()]:
+        log.info("%s", describe_groups(chosen))
+        converted, scales = conversion.run(chosen, frame_coding)
+        if not (speed or report):
+            return converted
+        outcome = compare(model, converted, scales, held_out if len(held_out) else frames)
+        if not outcome.is_poor:
+            break
+        log.info("that model lost much: %s", outcome.summary)
+    if speed and outcome.is_ruined:
+        remedy = "ask for fewer frames a second" if fps and set(chosen) != {1} else "give more photos or more --effort"
+        raise UserError(f"the model is ruined: {outcome.summary}; {remedy}, or give --group to get it as it is")
     if report:
-        agreement, errors = compare(model, converted, scales, held_out if len(held_out) else frames)
-        assert converted.backbone
-        rows = [
-            LayerReport(node, layer, errors[node]) for node, layer in converted.backbone.numbered() if node in errors
-        ]
-        report(Report(rows, agreement, len(held_out) > 0))
+        report(replace(outcome, held_out=len(held_out) > 0))
     return converted

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from hw.estimates.host import float_work
 from ref_model.backbone import FRAME, IMAGE, Backbone, Source, Wired
 from ref_model.graph import Conv, Graph, HostNode, MaxPool, Route, Shortcut, Upsample
 from ref_model.layers import FRAME_KERNELS, KERNELS, POOLS, AddLayer, BMLayer, Layer, PoolLayer, Shape, UpsampleLayer
@@ -213,3 +214,8 @@ def wire(graph: Graph, cut: Cut) -> Wiring:
     nodes = cut.nodes | {node: wired for node, wired in nodes.items() if scales and node not in cut.nodes}
     shapes = {node: cutter.shapes[node] for node in (IMAGE, *nodes)}
     return Wiring(nodes, frozenset(cut.nodes), cut.outputs, scales, shapes)
+
+
+def host_share(graph: Graph, cut: Cut) -> float:
+    """Of the multiply-adds."""
+    return float_work(graph, cut.outputs).multiply_adds / float_work(graph).multiply_adds

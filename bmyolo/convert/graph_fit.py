@@ -26,7 +26,7 @@ from .windows import WindowSampler
 
 LARGEST_PARAMETER = 1e6  # far above a trained network's, and small enough for float32 to hold the fit's squares
 _ADD_PIXELS = 2**15  # whose sums choose a residual add's shifts
-_CURVATURE_POWER = 0.5  # under 1, as the layers that read a map will be fitted again, and then heed other directions
+_CURVATURE_POWER = 0.25  # under 1, as the layers that read a map will be fitted again, and then heed other directions
 _LEAST_CURVATURE = 0.05  # in any direction, as a share of the mean
 
 Begin = Callable[[str, float], Callable[[float], object]]  # from a task's name and seconds, to what counts its shares

@@ -29,7 +29,7 @@ from .windows import code_values
 LEARNING_RATE = 1e-3  # the first steps move a filter's sums by this share of their spread
 MOMENTUM = 0.8
 LENGTH_MEMORY = 0.9  # a step is long or short as its gradient is, against the last ten or so
-GRADIENT_NOISE = 0.25  # the share of their power that ``sparsify`` may add to each layer's errors
+GRADIENT_NOISE = 1.0  # the share of their power that ``sparsify`` may add to each layer's errors
 _CALIBRATION_STEPS = 8  # whose crops show the spread and the mean of each filter's sums
 
 

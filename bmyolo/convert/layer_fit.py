@@ -24,13 +24,14 @@ from .windows import BATCH_WINDOWS, WindowSampler, damped
 LEARNING_RATE = 0.16  # the first step moves a filter's output by this share of its error
 LINEAR_RATE = 0.08  # likewise at G = 1, which starts nearer to its goal
 MOMENTUM = 0.5
-GRADIENT_NOISE = 0.25  # the share of their power that ``sparsify`` may add to the errors
+GRADIENT_NOISE = 1.0  # the share of their power that ``sparsify`` may add to the errors
 
 # Empirical damping of the covariance, as a share of its diagonal. A long window is known less well from the same
 # samples. An image's terms are far more alike than a map's, and so are all terms where none can lose.
 _IMAGE_DAMPING, _LINEAR_DAMPING, _GROUP_DAMPING, _TERMS_A_UNIT_OF_DAMPING = 1e-3, 0.01, 0.08, 5000
 _LINEAR_TERMS_A_UNIT_OF_DAMPING = 50_000
 
+_LONGEST_WHOLE_WINDOW = 600  # whose covariance is inverted as it is
 _LEAST_FIRST_GAIN = 0.5
 _FLAT_SLOPE = 0.1  # errors count in full where the activation is steeper than this, so that few samples are wasted
 _LEVEL_RATE = 0.5  # of a Newton step on the mean of the sums
@@ -48,6 +49,29 @@ def _damping(layer: BMLayer) -> float:
     return _GROUP_DAMPING + layer.window / _TERMS_A_UNIT_OF_DAMPING
 
 
+def _whole_inverse(covariance: Floats, layer: BMLayer) -> Callable[[Floats], Floats]:
+    return scipy.linalg.inv(damped(covariance, _damping(layer)), overwrite_a=True, assume_a="pos").__matmul__
+
+
+def _factored_inverse(covariance: Floats, layer: BMLayer) -> Callable[[Floats], Floats]:
+    """Taking the covariance to be that of the taps times that of the channels, which is far cheaper."""
+    taps, channels, damping = layer.size**2, layer.channels, _damping(layer)
+    blocks = covariance.reshape(taps, channels, taps, channels)
+    of_channels = np.einsum("tatb->ab", blocks) / taps
+    size = np.sqrt(np.diag(damped(of_channels, damping)) / (1 + damping))
+    of_taps = np.einsum("sctc,c->st", blocks, size**-2) / channels
+    tap_powers, tap_axes = np.linalg.eigh(of_taps / (np.diag(of_taps).mean() + 1e-12))
+    channel_powers, channel_axes = np.linalg.eigh(of_channels / np.outer(size, size))
+    channel_axes /= size[:, None]
+    inverse = 1 / (np.outer(tap_powers, channel_powers).clip(0) + np.float32(damping)).reshape(-1, 1)
+
+    def mixed(weights: Floats, by_tap: Floats, by_channel: Floats) -> Floats:
+        parts = (by_tap @ weights.reshape(len(weights), taps, -1)).reshape(-1, channels, layer.filters)
+        return (by_channel @ parts).reshape(weights.shape)
+
+    return lambda weights: mixed(mixed(weights, tap_axes.T, channel_axes.T) * inverse, tap_axes, channel_axes)
+
+
 class NaturalGradient:
     """Natural-gradient directions, with momentum. One inverse covariance of the window serves every filter.
 
@@ -56,7 +80,8 @@ class NaturalGradient:
     """
 
     def __init__(self, covariance: Floats, layer: BMLayer, momentum: float, length_memory: float = 0) -> None:
-        self._inverse = scipy.linalg.inv(damped(covariance, _damping(layer)), overwrite_a=True, assume_a="pos")
+        factored = layer.size > 1 and layer.window > _LONGEST_WHOLE_WINDOW
+        self._inverse = (_factored_inverse if factored else _whole_inverse)(covariance, layer)
         self._momentum, self._length_memory = np.float32(momentum), length_memory
         self._weights = self._bias = self._power = np.zeros(1, np.float32)
         self._steps = 0
@@ -64,7 +89,7 @@ class NaturalGradient:
     def direction(self, weights: Floats, bias: Floats) -> tuple[Floats, Floats]:
         """From the gradients in the (branches, window, filters) weights of centred inputs, and in the biases."""
         self._weights, self._bias = self._momentum * self._weights + weights, self._momentum * self._bias + bias
-        direction, self._steps = self._inverse @ self._weights, self._steps + 1
+        direction, self._steps = self._inverse(self._weights), self._steps + 1
         power = np.einsum("bwf,bwf->f", direction, self._weights) + self._bias**2
         self._power = self._power + max(1 - self._length_memory, 1 / self._steps) * (power - self._power)
         length = np.sqrt(self._power.clip(1e-30))

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 
-from hw.compiler import compile_program
+from hw.compiler import outline_program
 from hw.config import EngineConfig
 from ref_model.backbone import IMAGE
 from ref_model.graph import Graph
@@ -238,4 +238,4 @@ def expected_seconds(graph: Graph, cut: str | Cut = CUTS[0], effort: float = 1) 
 def check_engine(graph: Graph, groups: int | Sequence[int], engine: EngineConfig, cut: str | Cut = CUTS[0]) -> None:
     """Refuse, before any work, a network whose converted backbone ``engine`` could not run."""
     found = resolved(graph, cut)
-    compile_program(found.template(layer_groups(groups, len(found.convolutions))), engine, graph.height, graph.width)
+    outline_program(found.template(layer_groups(groups, len(found.convolutions))), engine, graph.height, graph.width)

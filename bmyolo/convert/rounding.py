@@ -20,6 +20,7 @@ from ref_model.codes import (
     encode,
     value,
 )
+from ref_model.fast.rounding import encode as fast_encode
 from ref_model.fixed import add_sums
 from ref_model.graph import Floats
 from ref_model.layers import AddLayer, BMLayer, group_length
@@ -48,7 +49,7 @@ def _round_with_feedback(weights: Floats, feedback: Floats, sign: int) -> tuple[
         weights[start:stop] -= feedback[:start, start:stop].T @ errors[:start]
         for term in range(start, stop):
             wanted = weights[term] - feedback[start:term, term] @ errors[start:term]
-            codes[term] = encode(wanted) * (wanted * sign >= 0)
+            codes[term] = fast_encode(wanted) * (wanted * sign >= 0)
             errors[term] = (wanted - _VALUES[codes[term] + MAX_CODE]) / feedback[term, term]
     return codes, np.square(errors).sum(axis=0)
 

@@ -15,7 +15,7 @@ from ref_model.layers import BMLayer, Layer, padding
 from ref_model.support.integers import ceil_div
 
 BATCH_WINDOWS = 4096
-_COVARIANCE_BATCHES = 8
+_SAMPLES_A_TERM, _COVARIANCE_BATCHES = 30, (2, 4)  # the fewest and the most
 _MEAN_VARIANCE_SHARE, _LEAST_VARIANCE = 0.02, 1e-3  # in the damping of a term that hardly varies
 
 _BYTES = np.arange(256, dtype=np.uint8)
@@ -99,13 +99,13 @@ class WindowSampler:
 
     def covariance(self, rng: np.random.Generator) -> Floats:
         """Of the window's terms."""
-        first, *batches = self.batches(1 + _COVARIANCE_BATCHES, rng)
-        mean = self.windows(first).mean(axis=0)
-        total = np.zeros((len(mean), len(mean)), np.float32)
-        for chosen in batches:
-            centred = self.windows(chosen) - mean
+        count = np.clip(ceil_div(_SAMPLES_A_TERM * self._layer.window, BATCH_WINDOWS), *_COVARIANCE_BATCHES)
+        total = np.zeros((self._layer.window, self._layer.window), np.float32)
+        for chosen in self.batches(int(count), rng):
+            centred = self.windows(chosen)
+            centred -= centred.mean(axis=0)
             total += centred.T @ centred
-        total /= len(batches) * BATCH_WINDOWS
+        total /= count * BATCH_WINDOWS
         return total
 
 

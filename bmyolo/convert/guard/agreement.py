@@ -12,6 +12,7 @@ from ref_model.fast.threads import in_threads_with_progress
 from ref_model.host.boxes import Boxes, find_boxes
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import Head, map_values
+from ref_model.layers import BMLayer
 from ref_model.model import MapScale, Model
 from ref_model.shapes import yolo_nodes
 
@@ -20,6 +21,8 @@ from ...datasets.scoring import score_results
 from ...defaults import IOU, SCORE
 
 FEWEST_BOXES = 20  # of the float network, for an agreement to mean anything
+_POOR_AP50, _RUINED_AP50 = 0.8, 0.6
+_POOR_ERROR, _RUINED_ERROR = 0.6, 0.85
 _LEAST_SCORE = 0.05  # of the BM model's boxes
 
 
@@ -30,6 +33,41 @@ class Agreement:
     ap: float
     ap50: float
     boxes: int
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    node: int
+    layer: BMLayer
+    error: float  # root mean square, of its map, over the float map's spread; at most 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """With no agreement, as the float network found too little in the photos, a model is judged by its last map."""
+
+    layers: list[LayerReport]
+    agreement: Agreement | None
+    held_out: bool = True  # whether the photos were kept out of the fit, as they are unless there was only one
+
+    @property
+    def is_poor(self) -> bool:
+        return self.agreement.ap50 < _POOR_AP50 if self.agreement else self.layers[-1].error > _POOR_ERROR
+
+    @property
+    def is_ruined(self) -> bool:
+        return self.agreement.ap50 < _RUINED_AP50 if self.agreement else self.layers[-1].error > _RUINED_ERROR
+
+    @property
+    def summary(self) -> str:
+        if found := self.agreement:
+            return (
+                f"it agrees with the float network's {found.boxes:,} boxes at AP {found.ap:.2f}, AP50 {found.ap50:.2f}"
+            )
+        return (
+            f"its last map is {self.layers[-1].error:.0%} off, and the float network finds too few boxes "
+            f"to compare (under {FEWEST_BOXES})"
+        )
 
 
 def _records(found: Sequence[Boxes]) -> Iterator[Record]:
@@ -60,10 +98,8 @@ def agreement(wanted: Sequence[Boxes], found: Sequence[Boxes]) -> Agreement | No
     return Agreement(float(ap), float(ap50), int(counts.sum()))
 
 
-def compare(
-    original: Model, converted: Model, scales: Mapping[int, MapScale], frames: NDArray[np.uint8]
-) -> tuple[Agreement | None, dict[int, float]]:
-    """The agreement; and for each node of ``scales``, its root mean square error over its spread, at most 1."""
+def compare(original: Model, converted: Model, scales: Mapping[int, MapScale], frames: NDArray[np.uint8]) -> Report:
+    """``scales`` has the convolutions to report on."""
     graph, backbone = original.network.graph, converted.backbone
     assert backbone
     teacher, head = FloatRunner(original.network, outputs=[*scales, *yolo_nodes(graph)], threads=1), Head(converted, 1)
@@ -80,4 +116,6 @@ def compare(
 
     wanted, found, squares = zip(*in_threads_with_progress("comparing the detections", measure, frames), strict=True)
     errors = [float(np.sqrt(error / max(variance, error, 1e-30))) for error, variance in np.sum(squares, axis=0)]
-    return agreement(wanted, found), dict(zip(scales, errors, strict=True))
+    layers = dict(backbone.numbered())
+    rows = [LayerReport(node, layers[node], error) for node, error in zip(scales, errors, strict=True)]
+    return Report(rows, agreement(wanted, found))

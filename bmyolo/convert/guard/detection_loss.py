@@ -16,7 +16,7 @@ from ref_model.support.integers import ceil_div
 SALIENCY_STRIDE = 16
 
 _SCORE_POWER = 0.8  # under 1, as a doubtful box may become a false detection
-_LEAST_SCORE = 1e-3  # cells below it count for nothing
+_LEAST_SCORE, _SURE_LOGIT = 1e-3, 4  # cells below it count for nothing; with no logit above -4, it is lowered to suit
 _EDGE_WEIGHT = 15  # against the log of the score; edges that are 5% off cost about as much AP as a factor of 1.5
 _LEAST_SIDE = 8  # in pixels
 _BLURS = 1, 3  # in cells of the saliency: a detection depends on its own cell, and on those around it
@@ -57,7 +57,8 @@ class DetectionLoss:
 
     def __init__(self, node: Scale, wanted: Floats, stride: float) -> None:
         self._bins = node.bins if isinstance(node, AnchorFreeYolo) else 1
-        chosen = can_score(wanted[..., score_channels(node)], _LEAST_SCORE)
+        logits = wanted[..., score_channels(node)]
+        chosen = can_score(logits, _LEAST_SCORE * float(np.exp(min(logits.max() + _SURE_LOGIT, 0))))
         values, origin = wanted[chosen], np.zeros(np.count_nonzero(chosen), np.intp)
         corners, scores = predictions(node, Cells(values, origin, origin, (1, 1)), round(stride), round(stride))
         sides = np.maximum(corners[..., 2:] - corners[..., :2], _LEAST_SIDE) / stride

@@ -13,11 +13,11 @@ from ref_model.fast.jit import compiled
 from ref_model.graph import Floats
 from ref_model.layers import CLASSIC
 
-_MAX_SAMPLE_PAIRS = 4e9  # samples times pairs of channels, which bounds the time
+_MAX_SAMPLE_PAIRS = 2e9  # samples times pairs of channels, which bounds the time
 _RIDGE = 1.02  # on each variance, so that two equal channels can still be regressed on
 _RECOVERED_SHARE = 0.8  # of the loss that a linear function explains, what the refit is expected to win back
 # Simulated annealing. With more neighbours than at G = 4 a swap costs more, so there are fewer.
-_SWAPS_PER_CHANNEL, _REFERENCE_NEIGHBOURS = 20_000, 3
+_SWAPS_PER_CHANNEL, _REFERENCE_NEIGHBOURS = 8_000, 3
 _TEMPERATURES = 0.5, 1e-4  # the first and last, as shares of a pair's mean cost
 
 
