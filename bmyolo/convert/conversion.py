@@ -21,6 +21,7 @@ from ref_model.support.progress import progress
 
 from ..defaults import BOARD
 from .calibration import read_frames, split_frames, with_held_out
+from .centring import FRAMES, centred
 from .cut import CUTS, Cut, host_share, wire
 from .gates import with_gates
 from .graph_fit import Begin, GraphFit, check_size
@@ -69,8 +70,10 @@ class Conversion:
                 return saliency(network.graph, runner.run({IMAGE: unit_range(frame)}))
 
             self._saliency = np.stack(in_threads(look, frames))
-            chances = _tempered(self._saliency).sum(axis=(1, 2), dtype=float)
+            weights = _tempered(self._saliency)
+            chances = weights.sum(axis=(1, 2), dtype=float)
             probed = frames[self._rng.choice(len(frames), probing.steps, replace=False, p=chances / chances.sum())]
+            self.network = network = centred(network, self._wiring, frames[:FRAMES], weights[:FRAMES], self._rng)
             self.sensitivity = measure_sensitivity(network, self._wiring, probed, self._rng, begin("", probing.seconds))
         self.ordering = GraphOrdering(network, self._wiring, self.sensitivity, effort, seed)
 
@@ -80,7 +83,7 @@ class Conversion:
 
     def run(self, groups: Sequence[int], frame_coding: str) -> tuple[Model, dict[int, MapScale]]:
         """The model, and how each convolution's map reads as the float network's."""
-        cut, original = self.cut, self.model.network
+        cut, original = self.cut, self.network
         wiring = replace(self._wiring, nodes=self._wiring.nodes | cut.template(groups).nodes)
         plan = make_plan(wiring, len(self.frames), self.effort)
         with _paced("converting", plan.seconds) as begin:
@@ -173,7 +176,7 @@ def convert(
         converted, scales = conversion.run(chosen, frame_coding)
         if not (speed or report):
             return converted
-        outcome = compare(model, converted, scales, held_out if len(held_out) else frames)
+        outcome = compare(model.network, conversion.network, converted, scales, held_out if len(held_out) else frames)
         if not outcome.is_poor:
             break
         log.info("that model lost much: %s", outcome.summary)

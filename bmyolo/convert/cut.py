@@ -3,9 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from hw.estimates.host import float_work
 from ref_model.backbone import FRAME, IMAGE, Backbone, Source, Wired
-from ref_model.graph import Conv, Graph, HostNode, MaxPool, Route, Shortcut, Upsample
+from ref_model.graph import Conv, Floats, Graph, HostNode, MaxPool, Route, Shortcut, Upsample
 from ref_model.layers import FRAME_KERNELS, KERNELS, POOLS, AddLayer, BMLayer, Layer, PoolLayer, Shape, UpsampleLayer
 from ref_model.shapes import needed_nodes, node_shapes, sources, yolo_nodes
 from ref_model.support.errors import UserError
@@ -58,6 +60,9 @@ class Wiring:
 
     def stride(self, node: int) -> int:
         return self.shapes[IMAGE][0] // self.shapes[node][0]
+
+    def unit_scales(self) -> dict[int, Floats]:
+        return {node: np.ones(shape[2], np.float32) for node, shape in self.shapes.items()}
 
     def inputs(self, nodes: Collection[int]) -> list[int]:
         """The other nodes that these read."""

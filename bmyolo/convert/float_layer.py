@@ -1,11 +1,13 @@
 """A BM layer while its weights are still floats."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ref_model.graph import ConvParameters, Floats
+from ref_model.backbone import Wired
+from ref_model.graph import ConvParameters, Floats, Network
 from ref_model.layers import BMLayer
 
 from ..kernels import neuron
@@ -96,3 +98,12 @@ class FloatLayer:
         # Rounding moves each filter's mean a little. The bias takes it back.
         layer = with_bias(layer, (self.sums(samples.windows(batches[0])) / unit - sums[0]).mean(axis=0))
         return with_shifts(layer, unit, np.concatenate(sums))
+
+
+def plain_layers(network: Network, nodes: Mapping[int, Wired]) -> dict[int, FloatLayer]:
+    """The ordinary convolutions among ``nodes``, in the float network's own units."""
+    return {
+        node: FloatLayer.plain(wired.layer, network.parameters[node], np.ones(wired.channels, np.float32))
+        for node, wired in nodes.items()
+        if isinstance(wired.layer, BMLayer)
+    }

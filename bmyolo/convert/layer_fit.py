@@ -39,6 +39,7 @@ _BIAS_BATCHES, _BIAS_STEPS = 3, 2
 # Many passes over few windows would overfit. Each pass needs this many windows for every weight of a filter.
 _WINDOWS_A_WEIGHT = 30
 _FEWEST_PASSES = 1.5
+_WINDOWS_FOR_TRUST = 80  # for every weight, at which the two aims count alike
 
 
 def _damping(layer: BMLayer) -> float:
@@ -136,6 +137,15 @@ def fit_layer(
     """The layer of this ``template`` whose outputs for chosen windows are nearest to those ``wanted``."""
     passes = max(_FEWEST_PASSES, samples.count / (_WINDOWS_A_WEIGHT * template.window))
     steps = min(steps, math.ceil(passes * samples.count / BATCH_WINDOWS))
+    # The float network's map teaches the layer to make up for earlier errors, but they are noise to the fit. So with
+    # few samples for each weight, it aims partly at what the ordinary convolution makes of the same inputs.
+    seen = min(samples.count, steps * BATCH_WINDOWS)
+    trust = np.float32(seen / (seen + _WINDOWS_FOR_TRUST * template.window))
+
+    def target(chosen: NDArray[np.intp], windows: Floats) -> Floats:
+        ordinary, _ = activate(plain.sums(windows), template.activation)
+        return ordinary + trust * (wanted(chosen) - ordinary)
+
     first, *batches = samples.batches(1 + steps + _BIAS_BATCHES, rng)
     windows = samples.windows(first)
     layer, natural = _first_guess(plain, template, windows), NaturalGradient(covariance, template, MOMENTUM)
@@ -145,7 +155,7 @@ def fit_layer(
         windows = samples.windows(chosen)
         sums = layer.sums(windows)
         sums += level - sums.mean(axis=0)
-        errors, curvature, size = _errors(sums, wanted(chosen), template.activation)
+        errors, curvature, size = _errors(sums, target(chosen, windows), template.activation)
         total, left = errors.sum(axis=0), np.float32(1 - step / steps)
         level = level + _LEVEL_RATE * left * total / curvature
         errors -= total / len(errors)

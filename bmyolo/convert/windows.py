@@ -15,7 +15,7 @@ from ref_model.layers import BMLayer, Layer, padding
 from ref_model.support.integers import ceil_div
 
 BATCH_WINDOWS = 4096
-_SAMPLES_A_TERM, _COVARIANCE_BATCHES = 30, (2, 4)  # the fewest and the most
+_COVARIANCE_BATCHES, _LINEAR_COVARIANCE_BATCHES = 4, 8  # rounding trusts it far more at G = 1
 _MEAN_VARIANCE_SHARE, _LEAST_VARIANCE = 0.02, 1e-3  # in the damping of a term that hardly varies
 
 _BYTES = np.arange(256, dtype=np.uint8)
@@ -99,9 +99,9 @@ class WindowSampler:
 
     def covariance(self, rng: np.random.Generator) -> Floats:
         """Of the window's terms."""
-        count = np.clip(ceil_div(_SAMPLES_A_TERM * self._layer.window, BATCH_WINDOWS), *_COVARIANCE_BATCHES)
+        count = _LINEAR_COVARIANCE_BATCHES if self._layer.group == 1 else _COVARIANCE_BATCHES
         total = np.zeros((self._layer.window, self._layer.window), np.float32)
-        for chosen in self.batches(int(count), rng):
+        for chosen in self.batches(count, rng):
             centred = self.windows(chosen)
             centred -= centred.mean(axis=0)
             total += centred.T @ centred

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ref_model.backbone import IMAGE, Frame
+from ref_model.backbone import IMAGE, Backbone, Frame
 from ref_model.fast.kernel import run_backbone
-from ref_model.fast.threads import in_threads_with_progress
+from ref_model.fast.threads import in_threads, in_threads_with_progress
+from ref_model.graph import Network
 from ref_model.host.boxes import Boxes, find_boxes
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import Head, map_values
 from ref_model.layers import BMLayer
 from ref_model.model import MapScale, Model
-from ref_model.shapes import yolo_nodes
+from ref_model.support.integers import ceil_div
 
 from ...datasets.dataset import GroundTruth, Record
 from ...datasets.scoring import score_results
@@ -23,6 +24,7 @@ from ...defaults import IOU, SCORE
 FEWEST_BOXES = 20  # of the float network, for an agreement to mean anything
 _POOR_AP50, _RUINED_AP50 = 0.8, 0.6
 _POOR_ERROR, _RUINED_ERROR = 0.6, 0.85
+_MAP_FRAMES = 16  # on which the maps are compared
 _LEAST_SCORE = 0.05  # of the BM model's boxes
 
 
@@ -98,24 +100,39 @@ def agreement(wanted: Sequence[Boxes], found: Sequence[Boxes]) -> Agreement | No
     return Agreement(float(ap), float(ap50), int(counts.sum()))
 
 
-def compare(original: Model, converted: Model, scales: Mapping[int, MapScale], frames: NDArray[np.uint8]) -> Report:
-    """``scales`` has the convolutions to report on."""
-    graph, backbone = original.network.graph, converted.backbone
-    assert backbone
-    teacher, head = FloatRunner(original.network, outputs=[*scales, *yolo_nodes(graph)], threads=1), Head(converted, 1)
+def _map_errors(
+    network: Network, backbone: Backbone, scales: Mapping[int, MapScale], frames: NDArray[np.uint8]
+) -> list[LayerReport]:
+    teacher, layers = FloatRunner(network, outputs=list(scales), threads=1), dict(backbone.numbered())
 
-    def measure(frame: Frame) -> tuple[Boxes, Boxes, list]:
+    def error_and_variance(frame: Frame) -> list[tuple]:
         ours, theirs = run_backbone(backbone, frame), teacher.run({IMAGE: unit_range(frame)})
-        squares = []
-        for node, scale in scales.items():
-            step = 1 + len(ours[node]) // 32  # a thousand pixels tell enough
-            got, wanted = map_values(ours[node][::step, ::step], scale), theirs[node][::step, ::step]
-            squares.append((np.mean((got - wanted) ** 2), wanted.var(axis=(0, 1)).mean()))
-        found = find_boxes(graph, head.candidates(ours, _LEAST_SCORE), _LEAST_SCORE, IOU)
-        return find_boxes(graph, theirs, SCORE, IOU), found, squares
+        return [
+            (np.mean((map_values(ours[node], scale) - theirs[node]) ** 2), theirs[node].var(axis=(0, 1)).mean())
+            for node, scale in scales.items()
+        ]
 
-    wanted, found, squares = zip(*in_threads_with_progress("comparing the detections", measure, frames), strict=True)
-    errors = [float(np.sqrt(error / max(variance, error, 1e-30))) for error, variance in np.sum(squares, axis=0)]
-    layers = dict(backbone.numbered())
-    rows = [LayerReport(node, layers[node], error) for node, error in zip(scales, errors, strict=True)]
-    return Report(rows, agreement(wanted, found))
+    totals = np.sum(in_threads(error_and_variance, frames[:: ceil_div(len(frames), _MAP_FRAMES)]), axis=0)
+    return [
+        LayerReport(node, layers[node], float(np.sqrt(error / max(variance, error, 1e-30))))
+        for node, (error, variance) in zip(scales, totals, strict=True)
+    ]
+
+
+def compare(
+    original: Network, centred: Network, converted: Model, scales: Mapping[int, MapScale], frames: NDArray[np.uint8]
+) -> Report:
+    """The boxes are held against the ``original``'s, and the maps of ``scales`` against the ``centred`` network's."""
+    graph, backbone = original.graph, converted.backbone
+    assert backbone
+    teacher, head = FloatRunner(original, threads=1), Head(converted, threads=1)
+
+    def detect(frame: Frame) -> tuple[Boxes, Boxes]:
+        ours, theirs = (
+            head.candidates(run_backbone(backbone, frame), _LEAST_SCORE),
+            teacher.run({IMAGE: unit_range(frame)}),
+        )
+        return find_boxes(graph, theirs, SCORE, IOU), find_boxes(graph, ours, _LEAST_SCORE, IOU)
+
+    wanted, found = zip(*in_threads_with_progress("comparing the detections", detect, frames), strict=True)
+    return Report(_map_errors(centred, backbone, scales, frames), agreement(wanted, found))

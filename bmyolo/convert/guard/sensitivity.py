@@ -20,7 +20,7 @@ from ref_model.shapes import MAX_NODES
 
 from ...kernels.winners import sparsify
 from ..cut import Wiring
-from ..float_layer import FloatLayer
+from ..float_layer import plain_layers
 from ..graph_pass import GraphPass, scatter
 from .detection_loss import DetectionLoss, detection_losses
 
@@ -54,12 +54,7 @@ class Sensitivity:
 class _Survey:
     def __init__(self, network: Network, wiring: Wiring, frames: int, rng: np.random.Generator) -> None:
         self._network, self._wiring, self._frames, self._rng = network, wiring, frames, rng
-        self._ones = {node: np.ones(shape[2], np.float32) for node, shape in wiring.shapes.items()}
-        self._layers = {
-            node: FloatLayer.plain(wired.layer, network.parameters[node], wired.gather(self._ones))
-            for node, wired in wiring.nodes.items()
-            if isinstance(wired.layer, BMLayer)
-        }
+        self._layers = plain_layers(network, wiring.nodes)
         self._head = None if wiring.scales else FloatRunner(network, wiring.outputs)
         self._totals: dict = defaultdict(float)
         self._samples: dict[int, list[Floats]] = defaultdict(list)
@@ -118,7 +113,7 @@ class _Survey:
         return self._layers[node].map_gradients(inputs, errors, in_weights=False)[0]
 
     def add(self, frame: NDArray[np.uint8]) -> None:
-        done = GraphPass(self._wiring.nodes, self._layers, {IMAGE: unit_range(frame[None])}, self._ones)
+        done = GraphPass(self._wiring.nodes, self._layers, {IMAGE: unit_range(frame[None])}, self._wiring.unit_scales())
         errors = self._probe_head(done, self._head) if self._head else self._probe_scales(done)
         done.backward(errors, self._step, lambda node, found: self._watch(done, node, found))
 
