@@ -26,7 +26,8 @@ from .layer_fit import NaturalGradient
 from .map_cache import CodeMaps, FloatMaps, from_bfloat16
 from .windows import code_values
 
-LEARNING_RATE = 1e-3  # the first steps move a filter's sums by this share of their spread
+# The first steps move a filter's sums by this share of their spread. A layer of G = 1 or 2 starts nearer to its goal.
+LEARNING_RATE, SMALL_GROUP_RATE = 8e-4, 3e-4
 MOMENTUM = 0.8
 LENGTH_MEMORY = 0.9  # a step is long or short as its gradient is, against the last ten or so
 GRADIENT_NOISE = 1.0  # the share of their power that ``sparsify`` may add to each layer's errors
@@ -101,15 +102,16 @@ class _LayerOptimiser:
 
     def __init__(self, layer: FloatLayer, covariance: Floats, inputs: Floats, sums: Floats) -> None:
         self._natural_gradient = NaturalGradient(covariance, layer.template, MOMENTUM, LENGTH_MEMORY)
-        self._spread = sums.std(axis=(0, 1, 2))
+        rate = SMALL_GROUP_RATE if layer.template.group in (1, 2) else LEARNING_RATE
+        self._first_length = rate * sums.std(axis=(0, 1, 2))
         # How far each weight moves its filter's mean, which the bias then has to take back.
         _, self._mean_gradient = layer.map_gradients(inputs, np.full_like(sums, 1 / sums[..., 0].size), in_maps=False)
 
-    def moved(self, layer: FloatLayer, gradient: Floats, bias_gradient: Floats, rate: float) -> FloatLayer:
+    def moved(self, layer: FloatLayer, gradient: Floats, bias_gradient: Floats, share: float) -> FloatLayer:
         gradient -= self._mean_gradient * bias_gradient
         change, bias_change = self._natural_gradient.direction(gradient, bias_gradient)
         bias_change -= np.einsum("bwf,bwf->f", change, self._mean_gradient)
-        length = np.float32(rate) * self._spread
+        length = np.float32(share) * self._first_length
         return layer.moved(np.multiply(change, length, out=change), layer.bias + bias_change * length)
 
 
@@ -155,12 +157,14 @@ class Tuner:
             errors[node] = (misses[node].reshape(-1, channels) @ self._curvatures[node]).reshape(misses[node].shape)
             errors[node] *= weights
         views = self._views(nodes)
-        losses = detection_losses(
-            self._graph, {node: view.gather(batch.wanted) for node, view in views.items()}, batch.height
-        )
-        boxes = max(sum(loss.boxes for loss in losses.values()) / len(batch.saliency), 1)
-        for node, loss in losses.items():
-            scatter(loss.gradient(views[node].gather(misses)) / np.float32(boxes), views[node], errors, done.maps)
+        wanted = {node: view.gather(batch.wanted) for node, view in views.items()}
+        missed = {node: view.gather(misses) for node, view in views.items()}
+        # About the float network's maps the loss heeds missed boxes, and about the block's own it heeds false ones.
+        for maps in (wanted, {node: wanted[node] - missed[node] for node in views}):
+            losses = detection_losses(self._graph, maps, batch.height)
+            boxes = np.float32(2 * max(sum(loss.boxes for loss in losses.values()) / len(batch.saliency), 1))
+            for node, loss in losses.items():
+                scatter(loss.gradient(missed[node]) / boxes, views[node], errors, done.maps)
         return {node: np.multiply(each, self.scales[node], out=each) for node, each in errors.items()}
 
     @threadpool_limits.wrap(1, "blas")  # its idle threads would spin on the cores that the kernels need
@@ -189,8 +193,7 @@ class Tuner:
             layer, total = self.layers[node], sparsify(errors.reshape(-1, errors.shape[3]), GRADIENT_NOISE)
             input_errors, gradient = layer.map_gradients(inputs, errors, for_inputs, node in self._optimisers)
             if node in self._optimisers:
-                rate = LEARNING_RATE * (1 - step / last_steps[node])
-                self.layers[node] = self._optimisers[node].moved(layer, gradient, total, rate)
+                self.layers[node] = self._optimisers[node].moved(layer, gradient, total, 1 - step / last_steps[node])
             return input_errors if for_inputs else None
 
         for step in steps:  # noqa: B007

@@ -24,7 +24,7 @@ from .windows import BATCH_WINDOWS, WindowSampler, damped
 LEARNING_RATE = 0.16  # the first step moves a filter's output by this share of its error
 LINEAR_RATE = 0.08  # likewise at G = 1, which starts nearer to its goal
 MOMENTUM = 0.5
-GRADIENT_NOISE = 1.0  # the share of their power that ``sparsify`` may add to the errors
+GRADIENT_NOISE = 1.5  # the share of their power that ``sparsify`` may add to the errors
 
 # Empirical damping of the covariance, as a share of its diagonal. A long window is known less well from the same
 # samples. An image's terms are far more alike than a map's, and so are all terms where none can lose.
@@ -39,7 +39,7 @@ _BIAS_BATCHES, _BIAS_STEPS = 3, 2
 # Many passes over few windows would overfit. Each pass needs this many windows for every weight of a filter.
 _WINDOWS_A_WEIGHT = 30
 _FEWEST_PASSES = 1.5
-_WINDOWS_FOR_TRUST = 80  # for every weight, at which the two aims count alike
+_WINDOWS_FOR_TRUST, _LINEAR_WINDOWS_FOR_TRUST = 200, 40  # for every weight, at which the two aims count alike
 
 
 def _damping(layer: BMLayer) -> float:
@@ -140,10 +140,13 @@ def fit_layer(
     # The float network's map teaches the layer to make up for earlier errors, but they are noise to the fit. So with
     # few samples for each weight, it aims partly at what the ordinary convolution makes of the same inputs.
     seen = min(samples.count, steps * BATCH_WINDOWS)
-    trust = np.float32(seen / (seen + _WINDOWS_FOR_TRUST * template.window))
+    needed = template.window * (_LINEAR_WINDOWS_FOR_TRUST if template.group == 1 else _WINDOWS_FOR_TRUST)
+    trust = np.float32(seen / (seen + needed))
+
+    one_tap = replace(plain, template=BMLayer.blank(template.filters, 1, template.window, 1, 1, "linear"))
 
     def target(chosen: NDArray[np.intp], windows: Floats) -> Floats:
-        ordinary, _ = activate(plain.sums(windows), template.activation)
+        ordinary, _ = activate(one_tap.map_sums(windows[None, None], template.group != 1)[0, 0], template.activation)
         return ordinary + trust * (wanted(chosen) - ordinary)
 
     first, *batches = samples.batches(1 + steps + _BIAS_BATCHES, rng)
