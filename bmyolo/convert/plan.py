@@ -21,8 +21,8 @@ from .windows import BATCH_WINDOWS
 
 DEFAULT_GROUP = 4
 MAX_EFFORT = 100
-MAX_FRAMES = 1024
-MAP_BYTES = 2.2e9  # of the frames, and of the engine's and the float network's maps of them
+MAX_FRAMES = 1280
+MAP_BYTES = 2.4e9  # of the frames, and of the engine's and the float network's maps of them
 TUNED_WEIGHTS = 400_000  # a larger layer learns too slowly from crops, and is only fitted alone
 BLOCK_LAYERS = 16  # the most convolutions of the engine that are tuned together
 
@@ -36,7 +36,7 @@ _MAX_STEPS_A_FRAME = 4  # of tuning; more would overfit a few photos
 # Times are rough seconds on one core. They share out the steps and pace the progress bar.
 _FIT_SECONDS, _FIT_STEPS = 12, (48, 96)
 _FIRST_FIT_SHARE = 0.5  # of those steps, for a layer that will be tuned
-_FRAMES_SECONDS, _SURVEY_SECONDS = 240, 20
+_FRAMES_SECONDS, _SURVEY_SECONDS = 360, 20
 _TUNING_SECONDS, _MOST_TUNING_STEPS = 150, 3000
 _FIT_TERMS_A_SECOND, _TUNING_TERMS_A_SECOND, _MATRIX_PRODUCTS_A_SECOND = 15e9, 13e9, 50e9
 _GATHER_SECONDS = 1e-9  # to copy one term of a window

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +13,11 @@ from hw.compiler import outline_program
 from hw.config import engine_for
 from hw.estimates.link import board_rate
 from hw.estimates.timing import estimate
-from ref_model.backbone import Backbone
-from ref_model.model import MapScale, Model
-from ref_model.seeded import seeded_frame
-from ref_model.shapes import INPUT_MULTIPLE
+from ref_model.model import Model
 from ref_model.support.errors import UserError
 
 from ..cut import Cut
-from ..gates import with_gates
+from ..gates import with_blank_gates
 from ..plan import DEFAULT_GROUP, layer_groups
 
 GROUPS = (DEFAULT_GROUP, 2, 1)  # G = 3 is as slow as 1
@@ -100,21 +96,11 @@ class Speed:
         program = outline_program(self._cut.template(groups), self._engine, *self._size)
         return np.array(estimate(program, self._clocks).layers, float)
 
-    @cached_property
-    def _gated(self) -> Backbone:
-        """A blank backbone, for the shapes of its gates."""
-        blank = self._cut.template(self.everywhere(1))
-        channels = {node: blank.shapes(*self._size)[node][2] for node in blank.outputs}
-        scales = {node: MapScale(np.arange(n, dtype=np.int32), np.ones(n, np.float32)) for node, n in channels.items()}
-        model = replace(self._model, backbone=blank, scales=scales)
-        gated = with_gates(model, seeded_frame(INPUT_MULTIPLE, INPUT_MULTIPLE)[None]).backbone
-        assert gated
-        return gated
-
     def rate(self, groups: Groups, frame_coding: str) -> float:
         """Frames a second of a stream, if the host keeps up."""
-        nodes = self._gated.nodes | self._cut.template(groups).nodes
-        return board_rate(replace(self._gated, nodes=nodes, frame_coding=frame_coding), *self._size, self._board)
+        gated = with_blank_gates(self._model, replace(self._cut.template(groups), frame_coding=frame_coding)).backbone
+        assert gated
+        return board_rate(gated, *self._size, self._board)
 
     def coding_for(self, fps: float, codings: Sequence[str]) -> str:
         """The first that can reach this rate."""
