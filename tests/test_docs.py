@@ -21,6 +21,7 @@ from hw.instructions import code_bytes
 from ref_model.fixed import run_backbone
 from ref_model.model_file import load_model, save_model
 from tests.manual import PAGES, ROOT, TUTORIAL, blocks, commands
+from tests.onnx_samples import write_onnx
 from tests.samples import CFG, photo, small_graph, small_model, weights_bytes, write_video
 
 PACKAGES = ("ref_model", "boards", "hw", "sim", "bmyolo")
@@ -53,6 +54,7 @@ def users_folder(tmp_path, monkeypatch):
         Path(name).parent.mkdir(exist_ok=True)
         photo().save(name)
     write_video("clip.mp4")
+    write_onnx("yolov8n.onnx")
     labels = {
         "images": [{"id": 1, "file_name": "1.jpg", "width": 120, "height": 80}],
         "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [5, 5, 40, 40]}],
@@ -102,7 +104,7 @@ def test_the_conversion_example_makes_a_bm_model(users_folder, monkeypatch):
 def test_the_pytorch_example_learns_and_exports_a_layer():
     made = run_example("training.md")
     assert any(parameter.grad.any() for parameter in made["conv"].parameters())
-    assert (made["layer"].filters, made["layer"].group, made["layer"].leaky) == (32, 8, False)
+    assert (made["layer"].filters, made["layer"].group, made["layer"].activation) == (32, 8, "relu")
 
 
 def test_the_board_example_is_the_board_that_info_sizes(users_folder, capsys):
