@@ -52,13 +52,15 @@ def exported_engine(folder: Path) -> EngineConfig:
         raise UserError(f"{path} is missing; {remedy}")
     try:
         record = json.loads(read_text(path, "an engine's description", _DESCRIPTION_BYTES))
-        identity, sizes = record["identity"], [record["engine"][each.name] for each in fields(EngineConfig)]
+        if type(record["identity"]) is int and record["identity"] != IDENTITY:
+            raise UserError(f"{path} is from a release with another memory format; export the engine again")
+        sizes = [record["engine"][each.name] for each in fields(EngineConfig)]
+        kinds = [each.type for each in fields(EngineConfig)]
+        described = record["identity"] == IDENTITY and [*map(type, sizes)] == kinds
     except (ValueError, KeyError, TypeError, RecursionError):
-        identity, sizes = None, []
-    if any(not isinstance(number, int) for number in (identity, *sizes)):
+        described = False
+    if not described:
         raise UserError(f"{path} does not describe an engine; {remedy}")
-    if identity != IDENTITY:
-        raise UserError(f"{path} is from a release with another memory format; export the engine again")
     try:
         return EngineConfig(*sizes)
     except UserError as error:

@@ -73,8 +73,9 @@ class Schedule:
             row = self._free_row
             for plane in planes:
                 for phase, pitch in enumerate(plan.layout.pitches):
-                    buffer_rows = np.arange(row, row := row + pitch * plan.window.column_phases) % map_rows
-                    self._add_loads(plan, strip, plane, phase, buffer_rows)
+                    count = pitch * plan.window.column_phases
+                    self._add_loads(plan, strip, plane, phase, np.arange(row, row + count) % map_rows)
+                    row += count
             for block in range(plan.steps.blocks):
                 self._add_job(plan, strip, block)
             self._last_reader[np.arange(self._free_row, row) % map_rows] = len(self._jobs) - 1
@@ -91,8 +92,7 @@ class Schedule:
         """Those of one row phase of one plane."""
         work, window = plan.work, plan.window
         reach, stride, split = window.row_phases[phase], window.row_stride, window.column_phases
-        wanted = range((strip.top - reach.before) * stride + phase, (strip.top + strip.rows + reach.after) * stride)
-        wanted = wanted[::stride]
+        wanted = [row * stride + phase for row in range(strip.top - reach.before, strip.top + strip.rows + reach.after)]
         rows = [row >> plane.upsampled for row in wanted if 0 <= row < work.height]
         lead = ((wanted[0] < 0) * window.width + window.sideways.before) * split
         trail = ((wanted[-1] >= work.height) * window.width + window.sideways.after) * split

@@ -55,6 +55,7 @@ def test_engines_that_need_other_images_have_other_codes():
     [
         ("{", "[", "does not describe an engine"),
         ('"pixels": 4', '"pixels": "4"', "does not describe an engine"),
+        ('"pixels": 4', '"pixels": true', "does not describe an engine"),
         ('"pixels": 4', '"pixels": 5', "pixels must be in 2..64"),
         ('"identity": ', '"identity": 9', "export the engine again"),
     ],
@@ -65,6 +66,11 @@ def test_a_damaged_description_gets_one_line(folder, capsys, old, new, message):
     assert run(folder) == 2 and not (folder / "model.bin").exists()
     error = capsys.readouterr().err
     assert message in error and "engine.json" in error and error.count("\n") == 1
+
+
+def test_an_earlier_release_s_export_is_named_as_such_whatever_its_fields(folder, capsys):
+    (folder / "engine.json").write_text(json.dumps({"identity": 0x424D_0001, "engine": {"pixels": 4}}))
+    assert run(folder) == 2 and "export the engine again" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
