@@ -26,7 +26,7 @@ SATURATION = CEILING * 2 ** (0.5 / STEPS)  # what is past the last code's reach 
 SUM_UNIT = UNIT * UNIT / TERM_SCALE  # this grid's number for 1 in the accumulator
 MAX_P = 16.0  # the p-norm's last p; past it, the power of two codes' product would not fit a float's exponent
 
-_VALUES = value(np.arange(256).astype(np.int8)) * np.float32(UNIT)  # by a code's byte
+CODE_VALUES = value(np.arange(256).astype(np.int8)) * np.float32(UNIT)  # by a code's byte
 
 
 class _StraightThrough(torch.autograd.Function):
@@ -65,7 +65,7 @@ def _nearest(x: Tensor) -> Tensor:
         return triton_kernels.nearest(x, UNIT_LEVEL)
     if x.ndim >= 3 and not x.is_contiguous():
         return _nearest(x.movedim(-3, -1).contiguous()).movedim(-1, -3)
-    return torch.from_numpy(_VALUES.take(encode(x.float().numpy(), UNIT_LEVEL).view(np.uint8))).to(x.dtype)
+    return torch.from_numpy(CODE_VALUES.take(encode(x.float().numpy(), UNIT_LEVEL).view(np.uint8))).to(x.dtype)
 
 
 def _saturated(x: Tensor) -> Tensor:

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 from bmyolo.kernels import pooling
 from ref_model.layers import padding
 
-_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size: NumPy has no bfloat16, but can move its bits
 
 
 def _bits(x: Tensor) -> NDArray:
-    return x.detach().movedim(1, -1).view(_INTEGERS[x.element_size()]).numpy()
+    return x.detach().movedim(1, -1).view(INTEGERS[x.element_size()]).numpy()
 
 
 class _MaxPool2x2(torch.autograd.Function):

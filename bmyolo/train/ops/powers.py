@@ -1,12 +1,16 @@
-"""The steps before and after ``p_norm``'s convolution, in plain PyTorch. ``triton_powers`` has their twins for CUDA."""
+"""The steps before and after ``p_norm``'s convolution, on a CPU. ``triton_powers`` has their twins for CUDA."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ref_model.codes import STEPS
 
-from ..arithmetic import SATURATION, SUM_UNIT, round_to_codes
+from ..arithmetic import CODE_VALUES, SATURATION, SUM_UNIT, to_codes
+from .pooling import INTEGERS
 
 EMPTY_BRANCH = 2.0**-6  # under half an accumulator unit. Added to each branch, it keeps the root's gradient finite
 LEAST_POWER = 2.0**-100  # a smaller one counts as zero, as its gradient could overflow
@@ -14,18 +18,27 @@ LEVEL_SLACK = 0.01  # of a code's step, so that a sum that is a hair under its t
 HALF = 0.5 + 1e-4  # the exp table rounds its one tie, 0.5, upward
 
 
+def _powered(x: Tensor, p: Tensor) -> Tensor:
+    """Nothing on the way is zero or subnormal, with which a CPU is slow."""
+    logs = x.float().clamp_min(LEAST_POWER).log2_().mul_(p).clamp_min_(math.log2(LEAST_POWER))
+    return F.threshold_(logs.exp2_(), LEAST_POWER, 0)
+
+
 def powers(x: Tensor, p: Tensor, signed: bool, rounded: bool, dtype: torch.dtype) -> Tensor:
     """Those of the positive part; and if ``signed``, after them in the batch, those of the negative part."""
-    x = round_to_codes(x.float()) if rounded else x.float()
-    powers = F.threshold_(x.abs().log2_().mul_(p).exp2_(), LEAST_POWER, 0).to(dtype)
-    return torch.cat([powers * (x > 0), powers * (x < 0)]) if signed else powers * (x > 0)
+    signs = (1, -1) if signed else (1,)
+    if not rounded:
+        return torch.cat([_powered(sign * x, p) for sign in signs]).to(dtype)
+    tables = torch.stack([_powered(sign * torch.from_numpy(CODE_VALUES), p) for sign in signs]).to(dtype)
+    found = tables.view(INTEGERS[dtype.itemsize]).numpy().take(to_codes(x).view(np.uint8), axis=1)
+    return torch.from_numpy(found).view(dtype).flatten(0, 1).movedim(-1, 1)
 
 
 def base_errors(errors: Tensor, powers: Tensor, x: Tensor, signed: bool) -> Tensor:
     """From the errors of ``powers`` to those of ``x``, over p."""
-    scaled = torch.where(powers > 0, errors * powers, 0)
-    scaled = scaled[: len(x)] + scaled[len(x) :] if signed else scaled
-    return torch.where((x != 0) & (x.abs() <= SATURATION), scaled / x, 0)
+    scaled = (errors * powers).nan_to_num_(0, 0, 0)  # the error of a power of zero may have overflowed
+    scaled = (torch.add(*scaled.chunk(2)) if signed else scaled).to(x.dtype).div_(x).nan_to_num_(0, 0, 0)
+    return torch.ops.aten.hardtanh_backward(scaled, x, -SATURATION, SATURATION)
 
 
 def roots(sums: Tensor, p: Tensor, signed: bool, hard: bool) -> Tensor:
