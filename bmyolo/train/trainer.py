@@ -62,6 +62,8 @@ class Trainer(Run):
             else:
                 self._train_stage(indices)
             self._judge.end_stage(last)
+            if last.stage.name == "adapt":  # it was only the starting network
+                self.teacher = None
             self.save()
         self._judge.log_classes()
         return self.student

@@ -72,20 +72,16 @@ class Judge:
         if stops_early and state.patience.record(quality, state.step, spent):
             self._run.saved["best"] = self._run.snapshot()
 
-    def _blend(self, phase: Phase, before: StateDict, quality: float) -> str:
+    def _average(self, phase: Phase, before: StateDict, quality: float) -> str:
         """Halfway back to a good start usually beats both ends, by less than a few held-out photos can show."""
-        adapted = self._run.snapshot()
-        halfway = {name: x.lerp(before[name].to(x), 0.5) if x.is_floating_point() else x for name, x in adapted.items()}
-        self._load(halfway)
-        if not self._run.job.held_out:
-            if len(self._run.job.known_classes) < len(self._run.student.names):
-                self._load(adapted)
-            return ""
-        to_beat = self._score(phase) * _CLEARLY_BETTER
-        if max(quality, self._run.state.start_quality) <= to_beat:
-            return "; its weights are averaged with the starting ones"
-        self._load(adapted if quality >= self._run.state.start_quality else before)
-        return "" if quality >= self._run.state.start_quality else _UNDONE
+        adapted, start_quality = self._run.snapshot(), self._run.state.start_quality
+        self._load(
+            {name: x.lerp(before[name].to(x), 0.5) if x.is_floating_point() else x for name, x in adapted.items()}
+        )
+        if max(quality, start_quality) <= self._score(phase) * _CLEARLY_BETTER:
+            return f"; its weights are averaged with the starting ones{self._score_text()}"
+        self._load(adapted if quality >= start_quality else before)
+        return "" if quality >= start_quality else _UNDONE
 
     def end_stage(self, phase: Phase) -> None:
         state, phases, patience = self._run.state, self._run.phases, self._run.state.patience
@@ -97,10 +93,8 @@ class Judge:
             score = self._score(phase)
         report = f"{phase.title}: {ending} at step {state.total_steps:,}{self._score_text()}"
         before = self._run.saved.pop("before", None)
-        if before and phase.stage.name == "adapt":
-            report += self._blend(phase, before, score)
-            report += self._score_text() if self._scores else ""
-            self._run.teacher = None
+        if before and phase.stage.averages:
+            report += self._average(phase, before, score)
         elif before:
             gain = (score if phase.stage.labels else self._quality(phase)) - state.start_quality
             if gain < 0:

@@ -27,13 +27,14 @@ class Stage:
     rate_by_window: bool = False  # whether a layer's rate falls with its window's root, as its weights' size does
     output_rate: float = 1.0  # the factor on the rate of each scale's last convolution
     light_augmentation: bool = False  # as every stage without labels has
+    averages: bool = False  # whether its last weights are averaged with its first
 
 
 STAGES = {
     stage.name: stage
     for stage in (
         Stage("classical", "all", epochs=300, rate=3e-3, weight_decay=0.05, labels=True, batch_statistics=True),
-        Stage("adapt", "neck", epochs=2, rate=1e-4, labels=True, light_augmentation=True, output_rate=4),
+        Stage("adapt", "neck", epochs=2, rate=1e-4, labels=True, light_augmentation=True, output_rate=4, averages=True),
         Stage("layers", "layer", epochs=30, rate=5e-3, teacher=True, converts=True),
         Stage("head", "head", epochs=10, rate=3e-4, weight_decay=0.05, labels=True),
         Stage("tune", "layer", epochs=20, rate=3e-4, labels=True),
