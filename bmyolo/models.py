@@ -19,7 +19,7 @@ DEMO_PHOTO = BUNDLED_FOLDER / "astronaut.jpg"
 def open_model(
     model: Model | Path | str | None = None, weights: Path | str | None = None, names: Path | str | None = None
 ) -> Model:
-    """A model file or an ONNX file; or with ``weights`` a Darknet cfg or built-in name; or by default the bundled model."""
+    """A model or ONNX file; or with ``weights`` a Darknet cfg or built-in name; or by default the bundled one."""
     if weights is not None:
         if model is None or isinstance(model, Model) or Path(model).suffix.lower() == ".safetensors":
             if Path(weights).is_file():

@@ -81,7 +81,7 @@ def engine_for(board: str, size: str = "full") -> EngineConfig:
     if unknown := [name for name in sizes if name not in known]:
         raise UserError(f"{board}: an engine has no {unknown[0]!r}; choose from {', '.join(known)}")
     try:
-        engine = EngineConfig(**sizes)
+        engine = EngineConfig(**sizes)  # type: ignore[arg-type]
     except UserError as error:
         raise UserError(f"{board}: in its engine, {error}") from None
     return replace(SMALLEST, exact=engine.exact) if size == "small" else engine

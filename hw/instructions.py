@@ -27,18 +27,14 @@ def bits(width: int) -> Any:
     return field(metadata={"bits": width})
 
 
-@cache
-def _widths(packed: type) -> dict[str, int]:
-    return {item.name: item.metadata["bits"] for item in fields(packed)}
-
-
 @dataclass(frozen=True)
 class Packed:
     """Unsigned fields, the first in the lowest bits."""
 
     @classmethod
+    @cache
     def widths(cls) -> dict[str, int]:
-        return _widths(cls)
+        return {item.name: item.metadata["bits"] for item in fields(cls)}
 
     @classmethod
     def largest(cls, name: str) -> int:

@@ -44,7 +44,7 @@ def _split(word: bytes, bits: Mapping[str, int]) -> dict[str, int]:
 
 def _joined(record: Header | Status, bits: Mapping[str, int]) -> int:
     value = 0
-    for name, width in reversed(bits.items()):
+    for name, width in reversed([*bits.items()]):
         if (field := getattr(record, name)) >> width:
             raise ValueError(f"{field} does not fit a {width}-bit field of {record}")
         value = value << width | field

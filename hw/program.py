@@ -10,6 +10,8 @@ from ref_model.support.integers import ceil_div
 from .config import WORD_CHANNELS, EngineConfig
 from .instructions import Instruction, byte_codes
 
+WORDS_A_CYCLE = 0.84  # read from memory, in simulations of LiteDRAM's controller
+
 
 @dataclass(frozen=True)
 class MapRegion:

@@ -8,7 +8,7 @@ A group's bytes are, low bits first: with 6-bit Y codes, the low 2 bits of each;
 high 4 bits of each Y code. All three values start from zero in each run of ``RUN_BYTES``, which is a packet's payload.
 """
 
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +80,11 @@ def pixel_groups(frame: Bytes) -> Bytes:
     return (np.pad(rgb, (0, -len(rgb) % size)) if len(rgb) % size else rgb).reshape(-1, size)
 
 
+def _row_sums(rows: NDArray) -> NDArray:
+    """As a column. NumPy's own sum is slow along so short an axis."""
+    return reduce(np.add, rows.T)[:, None]
+
+
 def encode(frame: Bytes, coding: str) -> Bytes:
     """The bytes that cross the link."""
     if coding == PLAIN:
@@ -87,11 +92,11 @@ def encode(frame: Bytes, coding: str) -> Bytes:
     red, green, blue = pixel_groups(frame).reshape(-1, GROUP_PIXELS, 3).transpose(2, 0, 1).astype(np.int16, order="C")
     y = _codes((red + 2 * green + blue + 2) // 4 - MID_GREY, LUMA_STEPS[coding], coding)
     co, cg = (
-        _codes((sum(difference.T)[:, None] + divisor // 2) // divisor, CHROMA_STEPS, coding)
+        _codes((_row_sums(difference) + divisor // 2) // divisor, CHROMA_STEPS, coding)
         for difference, divisor in ((red - blue, 2 * GROUP_PIXELS), (2 * green - red - blue, 4 * GROUP_PIXELS))
     )
     nibbles = np.hstack([co, cg, y >> 2 if coding == FINE else y])
-    low_bits = [sum(((y & 3) << _LOW_PLACES).T)[:, None]] if coding == FINE else []
+    low_bits = [_row_sums((y & 3) << _LOW_PLACES)] if coding == FINE else []
     return np.hstack([*low_bits, nibbles[:, ::2] | nibbles[:, 1::2] << 4]).reshape(-1)
 
 

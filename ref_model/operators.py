@@ -4,6 +4,7 @@ A node holds only a name from here and some numbers, so a model file can make th
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from .graph import Operator
 from .layers import Shape
@@ -34,7 +35,8 @@ def _broadcast(first: Shape, second: Shape) -> Shape | None:
 
 def _geometric_shape(kind: str, settings: Sequence[int], shape: Shape) -> Shape | None:
     height, width, channels = shape
-    match kind, *settings:
+    call: tuple[Any, ...] = (kind, *settings)
+    match call:
         case [("GlobalAveragePool" | "GlobalMaxPool")]:
             return 1, 1, channels
         case [("ReduceMean" | "ReduceMax")]:  # over the channels

@@ -55,12 +55,9 @@ def measure(model: Model, photos: Sequence[Path], board: str, peer: Sequence[Pat
     results = [result for run in (*lone, streamed) for result in run.results]
     on_board = 1e3 * statistics.mean(run.latency for run in lone)
     cycles = statistics.mean(run.results[0].cycles or 0 for run in lone)
-    rate, guess = (
-        min(streamed.frames_per_second, 1e3 / host["host_ms"]),
-        board_rate(backbone, *frames[0].shape[:2], board),
-    )
+    guess = board_rate(backbone, graph.height, graph.width, board)
     figures = {
-        "frames/s": rate,
+        "frames/s": min(streamed.frames_per_second, 1e3 / host["host_ms"]),
         # The driver's work on packets is done while the wire is busy.
         "latency ms": on_board + host["host_ms"] - host["stages_ms"]["packets"],
         "board ms": on_board,

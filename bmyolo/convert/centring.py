@@ -43,7 +43,7 @@ def _free_lanes(wiring: Wiring, found: dict[int, NDArray[np.intp]]) -> NDArray[n
 
 
 def best_forms(sums: Floats, activation: str) -> Floats:
-    """For (samples, filters), each filter's (a, b, c, d), such that ``c * f(a * sums + b) + d`` stands for ``f(sums)``."""
+    """For (samples, filters), each filter's (a, b, c, d), where ``c * f(a * sums + b) + d`` stands for ``f(sums)``."""
     wanted, mean = activate(sums, activation)[0], sums.mean(axis=0)
     ones, zeros = np.ones_like(mean), np.zeros_like(mean)
     forms = [(ones, zeros, ones, zeros)]

@@ -49,7 +49,7 @@ def _tempered(curvature: Floats) -> Floats:
 
 
 def _on_whole_steps(wiring: Wiring) -> set[int]:
-    """The convolutions that feed a residual add or have a knee. The first gains more from a free scale than its knee loses."""
+    """The convolutions that feed a residual add or have a knee. The first layer gains more from a free scale."""
     found = lanes(wiring)
     added = [found[node] for node in wiring.engine if isinstance(wiring.nodes[node].layer, AddLayer)]
     return {

@@ -19,7 +19,7 @@ ConvolutionStep = Callable[[int, Floats, Floats, bool], Floats | None]
 class GraphPass:
     """Maps are (frames, height, width, channels), and a 1 in a node's map stands for its entry in ``scales``.
 
-    ``inputs`` has the maps that ``nodes`` read from outside. The maps of the ``rounded`` nodes hold the values of codes.
+    ``inputs`` has the maps that ``nodes`` read from outside. The ``rounded`` nodes' maps hold the values of codes.
     """
 
     def __init__(

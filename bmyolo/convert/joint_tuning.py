@@ -1,7 +1,7 @@
 """Tuning a block of layers together, on crops of its input maps, towards the detections.
 
 Fitted alone, a layer cannot know which of its errors the layers after it average away, and which they add up. A block
-that reaches the scales has the detection loss itself. The maps that it hands to later blocks have that loss's curvature.
+that reaches the scales has the detection loss itself. The maps that it hands on have that loss's curvature.
 """
 
 from collections.abc import Callable, Collection, Mapping

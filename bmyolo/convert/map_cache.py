@@ -53,11 +53,12 @@ class MapCache(ABC):
         nodes, new = self._order[self.position : position], [node for node in live if node not in old]
         inputs = {node: old[node] for node in self._wiring.inputs(nodes) if had}
         for node in live:
-            self.maps[node] = old.pop(node, None)  # type: ignore[assignment]
-            if node in new or count > had:
-                grown: NDArray = np.empty((count, *self._wiring.shapes[node]), self._dtype(node))
-                grown[: had * (node not in new)] = 0 if node in new else self.maps[node]
-                self.maps[node] = grown
+            if node not in new and count == had:
+                self.maps[node] = old.pop(node)
+                continue
+            self.maps[node] = np.empty((count, *self._wiring.shapes[node]), self._dtype(node))
+            if node not in new:
+                self.maps[node][:had] = old.pop(node)
         if had and new:
             run = self._runner(nodes, new)
             self._fill(range(had), new, lambda frame: run({node: maps[frame] for node, maps in inputs.items()}))

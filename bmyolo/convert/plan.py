@@ -72,7 +72,8 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        return sum(work.seconds for work in (*self.fits.values(), *self.blocks)) + sum(self.frame_seconds.values())
+        tuning = sum(block.seconds for block in self.blocks)
+        return sum(fit.seconds for fit in self.fits.values()) + tuning + sum(self.frame_seconds.values())
 
 
 def check_effort(effort: float) -> None:
@@ -210,7 +211,7 @@ def make_plan(wiring: Wiring, frames: int, effort: float) -> Plan:
     }
     room = MAP_BYTES - frames * _values(wiring, [IMAGE])
     kept = _rising({node: room / size for node, size in _map_bytes(wiring, False).items()}, frames)
-    first = {}
+    first: dict[int, int] = {}
     for block in blocks:
         counts = {
             node: min(

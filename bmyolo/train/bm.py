@@ -24,8 +24,8 @@ from .arithmetic import (
     unrounded_sums,
     with_winner_gradient,
 )
+from .classic.p_norm import p_norm_sums
 from .ops.folded_conv import FoldedConv2d, per_filter
-from .ops.p_norm import p_norm_sums
 from .ops.pooling import max_pool
 
 GREY_LEVEL = CEILING / 255

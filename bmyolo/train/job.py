@@ -25,10 +25,10 @@ from ..datasets.labels import Dataset, Photo, read_dataset
 from ..images import open_image
 from ..models import open_model, with_input_size
 from .batches import fit_photo
-from .loop.identity import Identity, run_identity
-from .loop.stages import FEWEST_PHOTOS, Phase, StageRequest, parse_stages, plan_phases, with_steps
+from .identity import Identity, run_identity
 from .net import Net
 from .recipe import Recipe
+from .stages import FEWEST_PHOTOS, Phase, StageRequest, parse_stages, plan_phases, with_steps
 from .surgery.initialisation import reshape_model, with_fitted_anchors
 from .wiring import cut_at, cut_of
 

@@ -8,7 +8,7 @@ from ref_model.architectures import BUILT_IN
 from ref_model.support.errors import UserError
 
 from ..defaults import BOARD
-from .loop.stages import parse_time
+from .stages import parse_time
 
 MAX_BATCH = 1024
 MAX_EPOCHS = 1_000_000

@@ -26,8 +26,8 @@ from .loop.judging import Judge
 from .loop.migration import OLDEST_FORMATS
 from .loop.run import CALIBRATION_FRAMES, Run, RunFolder
 from .loop.schedule import Schedule, trained_layers
-from .loop.stages import Phase, parse_time, stage_ranges
 from .net import Net
+from .stages import Phase, parse_time, stage_ranges
 from .surgery.equalisation import equalise
 from .surgery.weight_rounding import round_weights
 

@@ -16,9 +16,8 @@ from ref_model.backbone import COLOURS
 from ref_model.codes import SILENCE, TABLE_ENTRIES
 
 from ..config import WORD_CHANNELS, EngineConfig
-from ..estimates.timing import WORDS_A_CYCLE
 from ..instructions import MOST_BEATS, End, Instruction, Load, Pooling, Run, Store, Table, Weights
-from ..program import MapRegion
+from ..program import WORDS_A_CYCLE, MapRegion
 from .passes import Pass, Plane
 from .steps import Steps
 from .strips import Strip, StripLayout, array_cycles, tile_count

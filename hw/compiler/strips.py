@@ -10,8 +10,8 @@ from ref_model.support.errors import LimitError
 from ref_model.support.integers import ceil_div
 
 from ..config import WORD_CHANNELS, EngineConfig
-from ..estimates.timing import WORDS_A_CYCLE
 from ..instructions import TILE_GAP
+from ..program import WORDS_A_CYCLE
 from .passes import Pool
 from .window import Window
 

@@ -24,7 +24,7 @@ _FINE_BYTES = GROUP_BYTES[FINE]
 
 @inlined
 def _move(moves: NDArray[np.uint16], last: np.int64, target: np.int64) -> np.int64:
-    return np.int64(moves[np.uint64(last & 0xFF00 | min(target, 255))])
+    return np.int64(moves[np.uint64(last & 0xFF00 | min(int(target), 255))])
 
 
 @compiled()

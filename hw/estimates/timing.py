@@ -12,10 +12,9 @@ from boards.board import Clocks
 
 from ..config import EngineConfig
 from ..instructions import SUMS_DEPTH, TILE_GAP, Load, Run, Store
-from ..program import Outline
+from ..program import WORDS_A_CYCLE, Outline
 
 # Fitted to simulations of LiteDRAM's controller, with its row changes, turn-arounds and refresh.
-WORDS_A_CYCLE = 0.84  # read
 _WRITE_COST = 1.2  # of a word, as against a read
 _LOAD_WORDS = 10  # lost where a load starts
 _READ_CYCLES = 45  # from wanting a word to using it

@@ -33,7 +33,7 @@ class Head:
         self._ungated = [FloatRunner(network, inputs, others, threads)] if others else []
 
     def _run(self, runners: Collection[FloatRunner], maps: Maps) -> dict[int, Floats]:
-        found = {}
+        found: dict[int, Floats] = {}
         for runner in runners:
             found |= runner.run({node: map_values(maps[node], self._scales[node]) for node in runner.inputs})
         return found

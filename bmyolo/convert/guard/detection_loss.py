@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from scipy.special import expit
 
-from ref_model.graph import AnchorFreeYolo, Floats, Graph, Scale, SigmoidYolo
+from ref_model.graph import AnchorFreeYolo, Floats, Graph, Scale, SigmoidYolo, Yolo
 from ref_model.host.boxes import Cells, can_score, predictions, score_channels
 from ref_model.shapes import BOX_FIELDS, BOX_SIDES, yolo_nodes
 from ref_model.support.integers import ceil_div
@@ -22,13 +23,8 @@ _LEAST_SIDE = 8  # in pixels
 _BLURS = 1, 3  # in cells of the saliency: a detection depends on its own cell, and on those around it
 
 
-def _sigmoid(logits: Floats) -> Floats:
-    return np.tanh(logits / 2) / 2 + 0.5
-
-
-def _anchor_factors(node: Scale, values: Floats, weights: Floats, sides: Floats) -> Floats:
-    assert not isinstance(node, AnchorFreeYolo)
-    chances = _sigmoid(values.reshape(-1, len(node.mask), BOX_FIELDS + node.classes))
+def _anchor_factors(node: Yolo, values: Floats, weights: Floats, sides: Floats) -> Floats:
+    chances = expit(values.reshape(-1, len(node.mask), BOX_FIELDS + node.classes))
     best = weights.max(axis=2, keepdims=True)
     edge = best * _EDGE_WEIGHT**0.5
     growth = 2 * (1 - chances[..., 2:4]) if isinstance(node, SigmoidYolo) else np.ones_like(sides)
@@ -45,7 +41,7 @@ def _anchor_free_factors(node: AnchorFreeYolo, values: Floats, weights: Floats, 
         chances /= chances.sum(axis=2, keepdims=True)
         slopes = chances * (distances - (chances @ distances)[..., None])
     edges = weights.max(axis=2) * _EDGE_WEIGHT**0.5 / np.tile(sides[:, 0], 2)
-    scores = weights[:, 0] * (1 - _sigmoid(values[:, score_channels(node)]))
+    scores = weights[:, 0] * (1 - expit(values[:, score_channels(node)]))
     return np.hstack([(slopes * edges[..., None]).reshape(len(bins), BOX_SIDES * node.bins), scores])
 
 
@@ -63,9 +59,10 @@ class DetectionLoss:
         corners, scores = predictions(node, Cells(values, origin, origin, (1, 1)), round(stride), round(stride))
         sides = np.maximum(corners[..., 2:] - corners[..., :2], _LEAST_SIDE) / stride
         weights = scores ** (_SCORE_POWER / 2)
-        factors = (_anchor_free_factors if isinstance(node, AnchorFreeYolo) else _anchor_factors)(  # type: ignore[operator]
-            node, values, weights, sides
-        )
+        if isinstance(node, AnchorFreeYolo):
+            factors = _anchor_free_factors(node, values, weights, sides)
+        else:
+            factors = _anchor_factors(node, values, weights, sides)
         self.factors = np.zeros_like(wanted)
         self.factors[chosen] = factors.reshape(values.shape)
         self.boxes = float(np.square(weights.max(axis=2)).sum())  # their total weight

@@ -40,7 +40,7 @@ def lanes(wiring: Wiring) -> dict[int, NDArray[np.intp]]:
 
 
 def _bundles(wiring: Wiring, found: Mapping[int, NDArray[np.intp]]) -> list[list[int]]:
-    """Those that may be reordered. A lane that a map holds twice stays where it is, as do the frame's and the scales'."""
+    """Those that may be reordered. A lane that a map holds twice stays put, as do the frame's and the scales'."""
     runs = {Source(node, 0, len(numbers)) for node, numbers in found.items()}
     runs |= {source for wired in wiring.nodes.values() for source in wired.sources}
     pinned = {FRAME, *(source for view in wiring.scales.values() for source in view.sources)}

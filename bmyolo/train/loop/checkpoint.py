@@ -13,7 +13,7 @@ from ref_model.frame_coding import PLAIN
 from ref_model.support.errors import UserError
 from ref_model.support.files import atomic_path
 
-from .identity import Identity
+from ..identity import Identity
 from .migration import upgraded_record
 from .patience import Patience
 

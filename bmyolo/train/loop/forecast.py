@@ -18,10 +18,10 @@ from ..batches import Batches
 from ..job import Job
 from ..loss.objective import phase_loss
 from ..net import Net
+from ..stages import MAX_ROUNDS, Length, Phase, stage_ranges
 from ..wiring import cut_at
 from .distributed import ProcessGroup
 from .schedule import trained_layers
-from .stages import MAX_ROUNDS, Length, Phase, stage_ranges
 
 _TRIAL_PHOTOS, _FEWEST_FRAMES = 4, 2
 _TRIAL_SECONDS = 2.0  # a CPU's step that would take longer is tried with fewer frames

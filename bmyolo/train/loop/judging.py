@@ -6,11 +6,11 @@ import torch
 
 from bmyolo.datasets.scoring import Scores
 
+from ..stages import Phase
 from ..validation import score_net
 from .checkpoint import StateDict
 from .patience import Patience
 from .run import Run
-from .stages import Phase
 
 _SCORING_TO_STOP, _SCORING_TO_PLOT = (20, 50), (5, 500)  # the most scores in a phase, and the fewest steps between
 _FRAMES_A_PHOTO = 5  # that are trained on between two scores, for each held-out photo

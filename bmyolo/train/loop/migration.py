@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..identity import Identity
 from ..net import Net
-from .identity import Identity
-from .stages import PUBLISHED
+from ..stages import PUBLISHED
 
 OLDEST_FORMATS = (1, 2)
 _RENAMED_FIELDS = {"easing": "annealing", "settled": "rounded", "before": "start_quality"}

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from ref_model.support.files import atomic_path
 
+from ..stages import STAGES
 from .checkpoint import TrainingState
-from .stages import STAGES
 
 
 def plot_progress(state: TrainingState, path: Path) -> None:

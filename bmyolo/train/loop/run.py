@@ -13,11 +13,11 @@ from torch import Tensor
 from ..batches import Batch, Batches
 from ..job import Job
 from ..loss.objective import phase_loss
+from ..stages import Length, Phase, stage_ranges
 from .checkpoint import StateDict, TrainingState, load_checkpoint, other_run_error, save_checkpoint
 from .distributed import ProcessGroup
 from .migration import OLDEST_FORMATS, default_stages_then, has_weights_of, stored_outputs
 from .plots import plot_progress
-from .stages import Length, Phase, stage_ranges
 
 CALIBRATION_FRAMES = 16  # for batch norm statistics and the ranges of maps
 

@@ -9,8 +9,8 @@ from ref_model.layers import CLASSIC
 
 from ..arithmetic import MAX_P
 from ..net import Net
+from ..stages import Phase
 from .checkpoint import TrainingState
-from .stages import Phase
 
 # Shares of a phase. Annealing must be over before the first layer is rounded.
 WARM_UP, ANNEALED = 0.03, 0.6

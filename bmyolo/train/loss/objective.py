@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..batches import Batch
-from ..loop.stages import Phase
 from ..net import Net
+from ..stages import Phase
 from .losses import TEACHER_WEIGHT, kept_class_loss, label_loss, map_loss, teacher_loss
 
 

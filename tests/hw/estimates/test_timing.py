@@ -2,7 +2,8 @@ import pytest
 
 from hw.compiler import outline_program
 from hw.config import SMALLEST, engine_for
-from hw.estimates.timing import WORDS_A_CYCLE, estimate
+from hw.estimates.timing import estimate
+from hw.program import WORDS_A_CYCLE
 from sim.engine.jobs import USUAL_CLOCKS, simulate
 from sim.engine.random_cases import case_of
 from tests.hw.compiler.networks import template

@@ -21,8 +21,8 @@ from bmyolo.train.job import prepare
 from bmyolo.train.loop.checkpoint import FORMAT_VERSION, load_checkpoint
 from bmyolo.train.loop.distributed import ProcessGroup
 from bmyolo.train.loop.run import RunFolder
-from bmyolo.train.loop.stages import Length
 from bmyolo.train.recipe import Recipe
+from bmyolo.train.stages import Length
 from bmyolo.train.trainer import Trainer
 from ref_model.model_file import load_model, save_model
 from ref_model.support.errors import UserError

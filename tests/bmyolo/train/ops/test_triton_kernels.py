@@ -15,7 +15,7 @@ import torch
 
 from bmyolo.train import arithmetic
 from bmyolo.train.arithmetic import SUM_UNIT, UNIT, UNIT_LEVEL, round_to_codes, to_codes
-from bmyolo.train.ops import powers
+from bmyolo.train.classic import powers
 from ref_model.codes import value
 from ref_model.layers import CLASSIC, group_length
 
@@ -89,7 +89,7 @@ def test_gradients(interpreter, kernels, group, channels, filters, size, stride)
 @pytest.mark.parametrize("signed", [True, False])
 @pytest.mark.parametrize(("p", "hard"), [(1.0, False), (5.5, False), (arithmetic.MAX_P, True)])
 def test_the_steps_round_the_p_norms_convolution(interpreter, kernels, signed, p, hard):
-    twins = importlib.import_module("bmyolo.train.ops.triton_powers")
+    twins = importlib.import_module("bmyolo.train.classic.triton_powers")
 
     def both(name, *arguments, atol=1e-30):
         arguments = [

@@ -80,6 +80,7 @@ def rounding_verdict(thresholds):
     with m.If(write.enable):  # any setting can be shifted in while the table is written, and then both hold still
         m.d.sync += setting.eq(Cat(block.total[0], setting))
     steady = Cat(claim.past(~write.enable, n + 1, reset=False) for n in range(block.latency)).all()
+
     def past(value, clocks=1):
         return claim.past(value, clocks, reset=False)
 

@@ -13,7 +13,7 @@ from ref_model.backbone import Backbone
 from ref_model.layers import AddLayer, BMLayer
 from ref_model.model import Model
 
-from ..recipe import Recipe
+from .recipe import Recipe
 
 Identity = dict[str, Any]  # by the name under which a difference is reported
 

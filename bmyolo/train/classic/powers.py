@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ref_model.codes import STEPS
 
 from ..arithmetic import CODE_VALUES, SATURATION, SUM_UNIT, to_codes
-from .pooling import INTEGERS
+from ..ops.pooling import INTEGERS
 
 EMPTY_BRANCH = 2.0**-6  # under half an accumulator unit. Added to each branch, it keeps the root's gradient finite
 LEAST_POWER = 2.0**-100  # a smaller one counts as zero, as its gradient could overflow
@@ -21,7 +21,7 @@ HALF = 0.5 + 1e-4  # the exp table rounds its one tie, 0.5, upward
 def _powered(x: Tensor, p: Tensor) -> Tensor:
     """Nothing on the way is zero or subnormal, with which a CPU is slow."""
     logs = x.float().clamp_min(LEAST_POWER).log2_().mul_(p).clamp_min_(math.log2(LEAST_POWER))
-    return F.threshold_(logs.exp2_(), LEAST_POWER, 0)
+    return F.threshold(logs.exp2_(), LEAST_POWER, 0, inplace=True)
 
 
 def powers(x: Tensor, p: Tensor, signed: bool, rounded: bool, dtype: torch.dtype) -> Tensor:

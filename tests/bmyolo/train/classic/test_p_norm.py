@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional as F
 
 from bmyolo.train.arithmetic import CEILING, MAX_P, SUM_UNIT, UNIT, group_sums, round_to_codes
-from bmyolo.train.ops.p_norm import p_norm_sums
-from bmyolo.train.ops.powers import EMPTY_BRANCH
+from bmyolo.train.classic.p_norm import p_norm_sums
+from bmyolo.train.classic.powers import EMPTY_BRANCH
 from ref_model.codes import MAX_CODE, value
 from ref_model.layers import CLASSIC
 

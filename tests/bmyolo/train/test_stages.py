@@ -1,4 +1,4 @@
-from bmyolo.train.loop.stages import Length, parse_stages, plan_phases, stage_ranges
+from bmyolo.train.stages import Length, parse_stages, plan_phases, stage_ranges
 
 
 def test_stage_lists():

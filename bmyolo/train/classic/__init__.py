@@ -1,0 +1,1 @@
+"""The classic neuron as a convolution of powers."""
