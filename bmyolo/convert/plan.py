@@ -37,7 +37,7 @@ _MAX_STEPS_A_FRAME = 4  # of tuning; more would overfit a few photos
 _FIT_SECONDS, _FIT_STEPS = 12, (48, 96)
 _FIRST_FIT_SHARE = 0.5  # of those steps, for a layer that will be tuned
 _FRAMES_SECONDS, _SURVEY_SECONDS = 360, 20
-_TUNING_SECONDS, _MOST_TUNING_STEPS = 150, 3000
+_TUNING_SECONDS, _MOST_TUNING_STEPS = 600, 4000
 _FIT_TERMS_A_SECOND, _TUNING_TERMS_A_SECOND, _MATRIX_PRODUCTS_A_SECOND = 15e9, 13e9, 50e9
 _GATHER_SECONDS = 1e-9  # to copy one term of a window
 _VALUE_SECONDS = 3e-9  # for each value of a map, in one pass
@@ -123,8 +123,9 @@ def _partition(wiring: Wiring) -> list[list[int]]:
 
 
 def _is_tuned(wiring: Wiring, nodes: Sequence[int]) -> bool:
+    """The head gains nothing from being tuned by itself. It is tuned only to take the loss back to the engine."""
     small = [node for node, layer in _convolutions(wiring, nodes).items() if _is_small(layer)]
-    return len(small) > 1 or not wiring.engine.issuperset(small)
+    return len(small) > 1 and not wiring.engine.isdisjoint(small)
 
 
 def _map_bytes(wiring: Wiring, first_fits: bool) -> dict[int, int]:

@@ -36,7 +36,8 @@ MAX_HELD_OUT = 200  # by default, and at most a tenth of the photos
 _FINE_TUNING = {"epochs": 50, "rate": 5e-4}  # stage classical, when it starts from weights
 _NEW_CLASSES = {"epochs": 5, "rate": 3e-4, "light_augmentation": False, "averages": False}  # stage adapt
 _FLOAT_STAGES = ("classical", "adapt")  # either can start a run with new classes
-_ANNEALING = {"epochs": 300, "rate": 8e-3, "rate_by_window": False}  # joint and distil, when they make classic neurons
+# Stages joint and distil, when they make classic neurons.
+_ANNEALING = {"epochs": 300, "rate": 8e-3, "rate_by_window": False, "teacher_weight": 1.0}
 
 
 @dataclass(frozen=True, eq=False)

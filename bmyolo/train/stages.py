@@ -22,6 +22,7 @@ class Stage:
     weight_decay: float = 0.0
     labels: bool = False
     teacher: bool = False
+    teacher_weight: float = 1.0  # of its loss, beside that of any labels
     converts: bool = False  # whether it turns float layers into BM ones
     batch_statistics: bool = False  # whether batch norm uses each batch's own, even if no layer is annealed
     rate_by_window: bool = False  # whether a layer's rate falls with its window's root, as its weights' size does
@@ -41,7 +42,17 @@ STAGES = {
         Stage("repeat", "nothing", epochs=10, rate=0, labels=True),
         Stage("fit", "nothing", epochs=0, rate=1, converts=True),  # its rate is convert's effort
         Stage("distil", "all", epochs=10, rate=1e-4, teacher=True, converts=True, rate_by_window=True),
-        Stage("joint", "all", epochs=20, rate=5e-4, weight_decay=0.05, labels=True, teacher=True, converts=True),
+        Stage(
+            "joint",
+            "all",
+            epochs=20,
+            rate=5e-4,
+            weight_decay=0.05,
+            labels=True,
+            teacher=True,
+            teacher_weight=0.3,
+            converts=True,
+        ),
     )
 }
 PUBLISHED = "classical,layers,head,tune,head,repeat"

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     from bmyolo import models
     from bmyolo.compare.comparison import Comparison, check_engines
     from bmyolo.detector import Detector
-    from bmyolo.images import open_image
+    from bmyolo.images import fit_image, letterbox_grey, open_image
     from bmyolo.media.annotated import PICTURE_SUFFIXES, save_picture
     from bmyolo.media.drawing import draw_detections
     from bmyolo.media.printed import text_lines
@@ -34,8 +34,9 @@ def run(args: argparse.Namespace) -> int:
     check_outputs([args.out], [models.DEMO_PHOTO, models.BUNDLED_MODEL], args.overwrite)
     photo = open_image(models.DEMO_PHOTO)
     detector = Detector()
-    backbone, (frame, placement) = detector.model.backbone, detector.fit(photo)
+    backbone, graph = detector.model.backbone, detector.model.network.graph
     assert backbone
+    frame, placement = fit_image(photo, graph.height, graph.width, detector.resize, letterbox_grey(graph))
     print(f"Model: the bundled person detector; {detector.describe()}")
     print(
         f"Photo: astronaut Eileen Collins (NASA, public domain)\nEngine: {args.board} on {', '.join(specs)}", flush=True

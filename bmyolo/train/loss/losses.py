@@ -16,7 +16,6 @@ from .anchors import Assignment, anchored_scales, assign
 
 BOX_WEIGHT = 3.0
 MAP_WEIGHT = 20.0
-TEACHER_WEIGHT = 0.3  # beside the labels' loss
 _LARGEST_LOG_SIDE = 6.0  # of a box over its anchor, so that exp() cannot overflow
 _MAX_BOX_PAIRS = 2**23  # compared at a time, to bound the memory in crowded scenes
 _TOP_SCORE = 1 - 1e-6  # so that the logarithm of what is left stays finite

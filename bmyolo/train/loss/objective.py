@@ -8,7 +8,7 @@ from torch import Tensor
 from ..batches import Batch
 from ..net import Net
 from ..stages import Phase
-from .losses import TEACHER_WEIGHT, kept_class_loss, label_loss, map_loss, teacher_loss
+from .losses import kept_class_loss, label_loss, map_loss, teacher_loss
 
 
 def _adapting_loss(student: Net, teacher: Net | None, batch: Batch, known_classes: Sequence[int]) -> Tensor:
@@ -37,6 +37,5 @@ def phase_loss(phase: Phase, student: Net, teacher: Net | None, batch: Batch, kn
     if teacher:
         with torch.no_grad():
             wanted = teacher.eval()(batch.frames)
-        weight = TEACHER_WEIGHT if phase.stage.labels else 1
-        losses.append(weight * teacher_loss(maps, wanted, student.graph))
+        losses.append(phase.stage.teacher_weight * teacher_loss(maps, wanted, student.graph))
     return torch.stack(losses).sum()

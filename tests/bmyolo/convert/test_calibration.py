@@ -4,7 +4,8 @@ from PIL import Image
 
 from bmyolo.convert import conversion, convert
 from bmyolo.convert.calibration import read_frames, split_frames
-from bmyolo.convert.joint_tuning import Tuner
+from bmyolo.convert.joint_tuning import Crops
+from ref_model.backbone import IMAGE
 from ref_model.darknet import load_darknet
 from tests.samples import write_darknet
 
@@ -33,9 +34,16 @@ def test_no_held_out_frame_is_a_view_of_a_fitted_photo(model, ramps):
 
 @pytest.mark.parametrize("mirror", [True, False])
 def test_only_mirror_flips_a_frame_or_a_crop(model, ramps, monkeypatch, mirror):
-    seen, crops, split = {}, Tuner._crops, conversion.split_frames
+    seen, draw, split = {}, Crops.draw, conversion.split_frames
+
+    def watched(*arguments):
+        batch = draw(*arguments)
+        if IMAGE in batch.inputs:
+            seen[len(seen)] = batch.inputs[IMAGE].copy()
+        return batch
+
     monkeypatch.setattr(conversion, "split_frames", lambda frames: split(seen.setdefault("frames", frames)))
-    monkeypatch.setattr(Tuner, "_crops", lambda *arguments: seen.setdefault(len(seen), crops(*arguments)))
-    convert(model, ramps, effort=0.02, mirror=mirror)
+    monkeypatch.setattr(Crops, "draw", watched)
+    convert(model, ramps, 4, effort=0.02, mirror=mirror)
     flipped = [(images[..., 0, 0, 0] > images[..., 0, -1, 0]).any() for images in seen.values()]
     assert len(flipped) > 2 and flipped[:2] == [mirror, mirror] and any(flipped) == mirror

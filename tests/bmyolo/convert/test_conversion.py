@@ -4,20 +4,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bmyolo.convert import convert
-from bmyolo.convert.cut import find_cut
-from bmyolo.convert.plan import MAP_BYTES, make_plan
+from bmyolo.convert import Report, conversion, convert
+from bmyolo.convert.cut import find_cut, wire
+from bmyolo.convert.guard.agreement import Agreement
+from bmyolo.convert.guard.group_choice import Speed
+from bmyolo.convert.plan import MAP_BYTES, frame_count, make_plan
 from bmyolo.datasets.scoring import score_model
 from bmyolo.images import fit_image, list_images
+from bmyolo.models import with_input_size
+from hw.estimates.link import board_rate
 from ref_model.darknet import load_darknet, read_graph
 from ref_model.fast import kernel
+from ref_model.frame_coding import FINE
 from ref_model.host.floating import FloatRunner, unit_range
 from ref_model.host.head import Head
 from ref_model.layers import CLASSIC
 from ref_model.model_file import check_model
 from ref_model.shapes import IMAGE
 from ref_model.support.errors import UserError
-from tests.samples import CFG, cfg_text, photo, write_darknet
+from tests.samples import CFG, branching_graph, cfg_text, photo, write_darknet
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -72,8 +77,9 @@ def test_the_converted_model_computes_what_the_float_one_does(model, photos, gro
 def test_the_descent_earns_its_time_and_the_report_shows_it(model, photos):
     errors = {}
     for effort in (0.004, 0.3):
-        rows = []
-        converted = convert(model, photos, 8, effort=effort, report=rows.append)
+        reports = []
+        converted = convert(model, photos, 8, effort=effort, report=reports.append)
+        rows = reports[0].layers
         assert [(row.node, row.layer.group) for row in rows] == [(0, 1), (2, 8)]
         errors[effort] = np.array([rows[1].error, output_error(model, converted)])
     assert (errors[0.3] < 0.85 * errors[0.004]).all()
@@ -84,7 +90,8 @@ def test_relu_odd_channel_counts_and_a_stride_1_pool(photos, tmp_path):
     text = text.replace("stride=2\n\n[convolutional]", "stride=1\n\n[convolutional]", 1)
     model = load_darknet(*write_darknet(tmp_path, text))
     converted = conversions(model, photos, 1)
-    assert [(layer.leaky, layer.pool) for layer in converted[0].backbone.layers] == [(False, 1), (False, 2)]
+    first, first_pool, second, second_pool = (wired.layer for wired in converted[0].backbone.nodes.values())
+    assert (first.activation, first_pool.stride, second.activation, second_pool.stride) == ("relu", 1, "relu", 2)
     assert mean_error(model, converted) < 0.31  # these maps' means are four times their spread
 
 
@@ -143,19 +150,46 @@ def test_what_cannot_be_converted_is_refused_before_any_photo_is_read(model, pho
         convert(convert(model, photos, effort=0.01), photos)
 
 
-def test_a_cut_at_a_shortcut_hands_the_head_both_maps(photos, tmp_path):
-    graph = replace(read_graph("yolov3", classes=2), width=96, height=64)
-    thin = [replace(n, filters=min(n.filters, 8)) if getattr(n, "batch_norm", False) else n for n in graph.nodes]
-    model = load_darknet(*write_darknet(tmp_path, cfg_text(replace(graph, nodes=tuple(thin)))))
-    converted = convert(model, photos, 2, effort=0.1)
-    assert converted.backbone.outputs == (1, 3)
-    assert output_error(model, converted) < 0.02
+@pytest.mark.parametrize(("cut", "activation"), [("backbone", "leaky"), ("neck", "mish")])
+def test_a_graph_with_every_kind_of_node(photos, tmp_path, cut, activation):
+    model = load_darknet(*write_darknet(tmp_path, cfg_text(branching_graph(activation))))
+    converted = convert(model, photos, 2, cut=cut, effort=0.1)
+    assert converted.backbone.without_gates().outputs == {"backbone": (6, 11), "neck": (13, 19)}[cut]
+    assert len(converted.backbone.gates) == {"backbone": 0, "neck": 2}[cut]
+    assert output_error(model, converted) < 0.9 * output_error(model, convert(model, photos, 2, cut=cut, effort=0.002))
+
+
+def test_a_frame_rate_buys_smaller_groups_as_far_as_it_allows(model, photos, monkeypatch):
+    wide = with_input_size(model, 256)
+    speed = Speed(wide, find_cut(wide.network.graph), "arty_a7_35")
+    slowest, fastest = (speed.rate(speed.everywhere(group), FINE) for group in (1, 4))
+    monkeypatch.setattr(conversion, "compare", lambda *_: Report([], Agreement(1, 1, 100)))  # its boxes are noise
+    for fps, second_group in ((slowest, 1), (fastest, 4)):
+        backbone = convert(wide, photos[:2], board="arty_a7_35", fps=fps, effort=0.02).backbone
+        assert backbone.layers[1].group == second_group
+        assert board_rate(backbone, 256, 256, "arty_a7_35") >= fps
+
+
+def test_a_ruined_model_is_handed_over_only_if_its_groups_were_asked_for(model, photos, monkeypatch):
+    tried = []
+
+    def ruined(original, centred, converted, *_):
+        tried.append(converted.backbone.layers[1].group)
+        return Report([], Agreement(0.1, 0.2, 100))
+
+    monkeypatch.setattr(conversion, "compare", ruined)
+    monkeypatch.setattr(conversion, "ALLOWED_LOSS", 1e9)
+    with pytest.raises(UserError, match=r"ruined: .* AP50 0\.20"):
+        convert(model, photos, effort=0.02)
+    assert tried[0] == 4 > tried[1]
+    assert convert(model, photos, 4, effort=0.02, report=lambda _: None).backbone
 
 
 def test_memory_is_bounded_for_a_large_network():
     graph = replace(read_graph("yolov3"), width=640, height=640)
-    plan = make_plan(graph, find_cut(graph), [1, 4, 4, 4], effort=100)
-    assert 16 < plan.frames < MAP_BYTES / (640 * 640 * 32 + 320 * 320 * 64)
+    wiring = wire(graph, find_cut(graph))
+    plan = make_plan(wiring, frame_count(wiring, effort=100), effort=100)
+    assert 16 < plan.frames[1] < MAP_BYTES / (640 * 640 * 32 + 320 * 320 * 64)
 
 
 @pytest.mark.long
@@ -168,6 +202,6 @@ def test_the_stock_network_keeps_its_accuracy(data):
 
 @pytest.mark.long
 def test_tuning_goes_downhill_for_large_groups(data):
-    model, rows = load_darknet("yolov3-tiny", data / "darknet/yolov3-tiny.weights"), []
-    convert(model, list_images(data / "coco/train"), 64, effort=0.2, report=rows.append)
-    assert rows[-1].error < 0.85
+    model, reports = load_darknet("yolov3-tiny", data / "darknet/yolov3-tiny.weights"), []
+    convert(model, list_images(data / "coco/train"), 64, effort=0.2, report=reports.append)
+    assert reports[0].layers[-1].error < 0.85

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from bmyolo.convert import round_layer, with_shifts
-from ref_model.backbone import Backbone
-from ref_model.codes import MAX_CODE, encode, requantise, value
-from ref_model.fast.kernel import window_sums
+from ref_model.codes import MAX_CODE, encode, value
+from ref_model.fast.kernel import run_layer, window_sums
 from ref_model.layers import CLASSIC
 
 
@@ -28,17 +27,17 @@ def test_error_feedback_beats_nearest_rounding(problem):
     assert errors[1] < 0.06 < 0.2 < errors[0]
 
 
-@pytest.mark.parametrize("leaky", [True, False])
-def test_shifts_use_the_codes_range(problem, leaky):
+@pytest.mark.parametrize(("activation", "slope"), [("leaky", 0.105), ("relu", 0), ("linear", 1)])
+def test_shifts_use_the_codes_range(problem, activation, slope):
     codes, weights, bias, _ = problem
-    layer, unit = round_layer(weights, bias, 1, leaky=leaky)
+    layer, unit = round_layer(weights, bias, 1, activation=activation)
     sums = window_sums(codes, layer)
     layer, scale = with_shifts(layer, unit, sums)
-    outputs = requantise(sums + layer.bias, layer.shift, leaky)
+    outputs = run_layer(codes.reshape(-1, 3, 3), layer)[1::3, 1]
     wanted = (sums + layer.bias) * unit
-    wanted = np.maximum(wanted, 0.105 * leaky * wanted)
+    wanted = np.maximum(wanted, slope * wanted)
     assert (value(outputs) * scale - wanted).std() < 0.06 * np.sqrt(np.mean(wanted**2))
-    assert (outputs.max(axis=0) > MAX_CODE - 8).all() and (outputs == MAX_CODE).mean() < 0.002
+    assert (np.abs(outputs).max(axis=0) > MAX_CODE - 8).all() and (outputs == MAX_CODE).mean() < 0.002
 
 
 def test_a_classic_neurons_branches_keep_their_signs(problem):
@@ -56,8 +55,8 @@ def test_a_filter_that_is_dead_or_all_bias_keeps_its_output(problem):
     layer, unit = round_layer(weights, bias, 4)
     sums = window_sums(codes, layer)
     layer, scale = with_shifts(layer, unit, sums)
-    Backbone((layer,), (0,))
-    outputs = value(requantise(sums + layer.bias, layer.shift, True)) * scale
+    assert layer.fault(3) is None
+    outputs = value(run_layer(codes.reshape(-1, 3, 3), layer)[1::3, 1]) * scale
     np.testing.assert_allclose(outputs[0, :3], [0, 5, -0.525], rtol=0.1)
 
 

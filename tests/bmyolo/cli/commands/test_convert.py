@@ -6,6 +6,7 @@ import pytest
 
 from bmyolo.cli.main import main
 from ref_model.model_file import load_model
+from tests.onnx_samples import NAMES, write_onnx
 from tests.samples import photo, write_darknet
 
 CONVERT = ["convert", "net.cfg", "net.weights", "--images", "photos", "-o", "bm.safetensors", "--effort", "0.05"]
@@ -22,14 +23,23 @@ def files(tmp_path, monkeypatch):
 
 def test_it_says_where_it_cut_tabulates_errors_and_writes_a_model_that_detects(capsys):
     Path("two.names").write_text("cat\r\ndog\r\n")
-    assert main([*CONVERT, "--names", "two.names", "--size", "128x96"]) == 0
+    assert main([*CONVERT, "--names", "two.names", "--size", "128x96", "--group", "4"]) == 0
     out, err = capsys.readouterr()
-    assert "The engine runs layers 0 to 3 (2 convolutions)" in err and "layer 4 starts the detection head" in err
+    assert "The engine runs 2 convolutions, up to layer 3" in err and "layer 4 ends the feature extractor" in err
     rows = [line.split() for line in out.splitlines() if line.endswith("%")]
     assert [row[:-1] for row in rows] == [["0", "3x3", "3", "8", "1"], ["2", "3x3", "8", "12", "4"]]
     model = load_model("bm.safetensors")
     assert (model.names, model.network.graph.width, model.network.graph.height) == (("cat", "dog"), 128, 96)
     assert main(["detect", "photos/0.JPG", "--model", "bm.safetensors", "--json"]) == 0
+
+
+def test_an_onnx_file_is_converted_with_its_neck(capsys):
+    write_onnx("net.onnx")
+    assert main(["convert", "net.onnx", *CONVERT[3:], "--cut", "neck", "--effort", "0.01", "--group", "1"]) == 0
+    model = load_model("bm.safetensors")
+    assert (model.names, model.resize) == (NAMES, "letterbox") and model.backbone.gates
+    assert "silu" in {layer.activation for layer in model.backbone.layers}
+    assert main(["detect", "photos/0.JPG", "--model", "bm.safetensors"]) == 0
 
 
 @pytest.mark.parametrize(("text", "groups"), [("8", [1, 8]), ("ALL", [1, 0]), ("all, 3", [0, 3])])
@@ -79,6 +89,8 @@ def test_a_bad_number_is_one_line(option, capsys):
         (["--images", "nowhere"], "nowhere: no such folder"),
         (["--group", "1,4,4"], "3 group sizes for a backbone of 2"),
         (["--size", "1024"], "net.cfg: the engine cannot take a 1024x1024 input"),
+        (["--fps", "100000"], "frames a second at most, not 100000"),
+        (["--fps", "0"], "the frame rate must be above 0"),
         (["--board", "basys3"], "unknown board 'basys3'"),
     ],
 )

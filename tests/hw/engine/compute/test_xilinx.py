@@ -36,7 +36,7 @@ def unit_verdict(slots):
 
 def pool_verdict():
     """With a line of four pixels: the families share that memory's code. Its output starts undefined."""
-    with patch.object(pool, "MAX_SIDE", 3):
+    with patch.object(pool, "_COLUMN_NAMES", 4):
         return twins_verdict(pool.Pool, warm_up=pool.Pool.latency, filters=4)
 
 
