@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ref_model.activations import SCALE_FREE
 from ref_model.codes import ACCUMULATOR_BITS, PIXEL_CODE, PIXEL_EXCESS, SHIFT_RANGE, STEPS, value
 from ref_model.layers import CLASSIC, FRAME_KERNELS, BMLayer
 
@@ -151,15 +150,14 @@ class BMConv2d(FoldedConv2d):
         return straight_through(p_norm_sums(x, weights, self.stride, self.signed, p), maxima)
 
     @torch.no_grad()
-    def to_layer(self, activation: str = "leaky") -> BMLayer:
-        """This convolution for the reference and the engine, with the activation that follows it."""
-        if activation not in SCALE_FREE:
-            raise ValueError(f"the activation must be one of {', '.join(SCALE_FREE)}, not {activation!r}")
+    def to_layer(self, leaky: bool = True) -> BMLayer:
+        """This convolution for the reference and the engine, with the leaky or plain ReLU that follows it."""
         scale, bias = self.folding()
         weights, levels = self._scaled_weights(scale)
         whole_bias = _whole_bias(bias, torch.exp2(levels / STEPS)).int().cpu().numpy()
         shift = (_SHIFT_OFFSET - levels).int().cpu().numpy()
-        return BMLayer(to_codes(self._with_signs(weights)), whole_bias, shift, self.group, self.stride, activation)
+        codes = to_codes(self._with_signs(weights))
+        return BMLayer(codes, whole_bias, shift, self.group, self.stride, "leaky" if leaky else "relu")
 
     def load_layer(self, layer: BMLayer) -> None:
         """The inverse of ``to_layer``."""

@@ -137,7 +137,7 @@ class Net(nn.Module):
         return conv
 
     def to_layer(self, index: int) -> BMLayer:
-        return self.activation(index).applied_to(self.bm_convs[index].to_layer("linear"))
+        return self.activation(index).applied_to(self.bm_convs[index].to_layer())
 
     def load_layer(self, index: int, layer: BMLayer) -> None:
         self.bm_convs[index].load_layer(layer)

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -91,7 +93,7 @@ def test_a_first_layer_codes_pixels_as_the_engine_does(device, group, size, stri
     conv = trained_looking(BMConv2d(3, 8, size, stride, batch_norm=True, group=group, pixels=True)).eval().to(device)
     frame = seeded_frame(16, 24)
     y = conv(torch.from_numpy(frame).to(device).movedim(-1, 0)[None] * GREY_LEVEL)
-    wanted = fixed.run_layer(frame, conv.to_layer(activation))
+    wanted = fixed.run_layer(frame, replace(conv.to_layer(), activation=activation))
     np.testing.assert_array_equal(to_codes(round_to_codes(y.relu() if activation == "relu" else y))[0], wanted)
 
 
