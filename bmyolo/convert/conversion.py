@@ -60,7 +60,7 @@ class Conversion:
     def __init__(self, model: Model, cut: Cut, frames: NDArray[np.uint8], effort: float, seed: int) -> None:
         self.model, self.cut, self.frames, self.effort = model, cut, frames, effort
         network, self._rng = model.network, np.random.default_rng(seed)
-        self._wiring, runner = wire(network.graph, cut), FloatRunner(network, threads=1)
+        self._wiring, runner = wire(network.graph, cut), FloatRunner(network, threads=1, whole_maps=True)
         looking, probing = survey(self._wiring, len(frames), effort)
         with _paced("finding what the detections depend on", looking.seconds + probing.seconds) as begin:
             advance = begin("", looking.seconds)

@@ -96,7 +96,7 @@ class FloatMaps(MapCache):
         return np.uint16
 
     def _runner(self, nodes: Sequence[int], outputs: Sequence[int]) -> Runner:
-        runner = FloatRunner(self._network, self._wiring.inputs(nodes), outputs, threads=1)
+        runner = FloatRunner(self._network, self._wiring.inputs(nodes), outputs, threads=1, whole_maps=True)
 
         def run(maps: dict[int, NDArray]) -> dict[int, NDArray]:
             found = runner.run({node: from_bfloat16(bits) for node, bits in maps.items()})

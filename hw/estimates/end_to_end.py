@@ -46,7 +46,8 @@ def estimate_end_to_end(graph: Graph, backbone: Backbone, link: LinkEstimate, ho
 
     def finish(threads: int) -> float:
         codes = link.bytes_down * CODES_PACKED // PACKED_BYTES
-        return host.unpack(codes) + host.gates(len(backbone.gates)) + host.float_layers(ungated, threads) + host.boxes()
+        layers = host.float_layers(ungated, threads, tiled=True)
+        return host.unpack(codes) + host.gates(len(backbone.gates)) + layers + host.boxes()
 
     # Resizing, the link and the head each have a thread, so the slowest sets the pace unless the cores run out.
     requests = host.requests(link.writes + link.reads)

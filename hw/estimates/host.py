@@ -16,6 +16,7 @@ import threadpoolctl
 
 from boards.ddr3 import WORD_BYTES
 from ref_model.graph import Graph
+from ref_model.host.winograd import tilings
 from ref_model.shapes import IMAGE, needed_nodes, node_shapes, weight_shapes, yolo_nodes
 from ref_model.support.cores import thread_limit
 
@@ -40,6 +41,7 @@ _REQUEST_COST = 5  # the driver's and the socket's work for a request and its re
 class FloatWork:
     multiply_adds: int
     values: int  # in the maps that it writes
+    tiling_saves: int  # multiply-adds' time, in a head
 
 
 def float_work(graph: Graph, inputs: Collection[int] = (IMAGE,), scales: Collection[int] | None = None) -> FloatWork:
@@ -47,7 +49,8 @@ def float_work(graph: Graph, inputs: Collection[int] = (IMAGE,), scales: Collect
     shapes, weights = node_shapes(graph), weight_shapes(graph)
     nodes = needed_nodes(graph, inputs, yolo_nodes(graph) if scales is None else scales)
     multiply_adds = sum(math.prod(shapes[node][:2] + weights[node]) for node in nodes if node in weights)
-    return FloatWork(multiply_adds, sum(math.prod(shapes[node]) for node in nodes))
+    saving = sum(tiling.plain_cost - tiling.cost for tiling in tilings(graph, nodes).values())
+    return FloatWork(multiply_adds, sum(math.prod(shapes[node]) for node in nodes), saving)
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ class Host:
     cores: int
     threads: int  # for the float layers
 
-    def float_layers(self, work: FloatWork, threads: int) -> float:
-        one_core = self.multiply_add * (work.multiply_adds + _VALUE_COST * work.values)
+    def float_layers(self, work: FloatWork, threads: int, tiled: bool = False) -> float:
+        one_core = self.multiply_add * (work.multiply_adds - tiled * work.tiling_saves + _VALUE_COST * work.values)
         return one_core * (1 - _PARALLEL_SHARE + _PARALLEL_SHARE / threads)
 
     def resize(self, pixels: int) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from ..activations import LEAKY_SLOPE
 from ..backbone import Frame
@@ -15,6 +16,7 @@ from ..layers import padding
 from ..operators import POINTWISE
 from ..shapes import IMAGE, needed_nodes, node_shapes, sources, yolo_nodes
 from ..support.cores import thread_limit
+from .winograd import Tiling, tilings
 
 _LOG_ERRORS_ONLY = 3  # in ONNX Runtime's levels
 
@@ -35,8 +37,8 @@ def _centred_window(size: int, stride: int) -> dict[str, list[int]]:
 class _OnnxBuilder:
     """An ONNX graph under construction. Its maps are (1, channels, height, width)."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, network: Network, tiled: Mapping[int, Tiling]) -> None:
+        self.network, self._tiled = network, tiled
         self.channels = {node: shape[2] for node, shape in node_shapes(network.graph).items()}
         self.operators: list[bytes] = []
         self.constants: list[bytes] = []
@@ -53,6 +55,8 @@ class _OnnxBuilder:
 
     def node(self, index: int, inputs: list[str]) -> str:
         match node := self.network.graph.nodes[index]:
+            case Conv() if tiling := self._tiled.get(index):
+                return self._activation(node.activation, self._tiled_sums(index, inputs[0], tiling))
             case Conv() | GroupedConv():
                 parameters = self.network.parameters[index]
                 constants = [self.constant(values, np.float32) for values in (parameters.weights, parameters.bias)]
@@ -75,6 +79,33 @@ class _OnnxBuilder:
                 parts = [self._part(node, *pair) for pair in zip(node.sources, inputs, strict=True)]
                 return self.apply("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
         return inputs[0]
+
+    def _reshaped(self, name: str, *shape: int) -> str:
+        return self.apply("Reshape", name, self.constant(shape, np.int64))
+
+    def _mixed(self, matrix: NDArray, name: str, *shape: int) -> str:
+        return self.apply("MatMul", self.constant(matrix, np.float32), self._reshaped(name, *shape))
+
+    def _tiled_sums(self, index: int, source: str, tiling: Tiling) -> str:
+        parameters, height, width, filters = self.network.parameters[index], tiling.height, tiling.width, tiling.filters
+        points, side, (rows, columns) = tiling.points, tiling.side, tiling.tiles
+        x = self.apply("Transpose", source, perm=[0, 2, 3, 1])
+        x = self._mixed(tiling.of_inputs(height).reshape(-1, height), x, height, -1)
+        x = self._mixed(tiling.of_inputs(width).reshape(-1, width), x, points * rows, width, -1)
+        x = self._reshaped(x, points, rows, points, columns, -1)
+        # A product of its own for each point, as ONNX Runtime packs only a plain matrix of weights beforehand.
+        products = []
+        for point, weights in enumerate(tiling.of_kernels(parameters.weights)):
+            place = np.array(divmod(point, points))
+            edges = (self.constant(each, np.int64) for each in (place, place + 1, [0, 2]))
+            tiles = self._reshaped(self.apply("Slice", x, *edges), rows * columns, -1)
+            products.append(self.apply("MatMul", tiles, self.constant(weights, np.float32)))
+        y = self._mixed(tiling.to_outputs(), self.apply("Concat", *products, axis=0), points, -1)
+        y = self._mixed(tiling.to_outputs(), y, side, points, -1)
+        y = self.apply("Transpose", self._reshaped(y, side, side, rows, columns, filters), perm=[2, 0, 3, 1, 4])
+        y = self._slice(self._slice(self._reshaped(y, 1, rows * side, -1, filters), 0, height, 1), 0, width, 2)
+        y = self.apply("Add", y, self.constant(parameters.bias, np.float32))
+        return self.apply("Transpose", y, perm=[0, 3, 1, 2])
 
     def _activation(self, name: str, sums: str) -> str:
         match name:
@@ -145,11 +176,11 @@ class _OnnxBuilder:
         return onnx_format.port(name, [1, None, None, self.channels[node]])
 
 
-def _onnx_model(network: Network, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
+def _onnx_model(network: Network, inputs: Sequence[int], outputs: Sequence[int], whole_maps: bool) -> bytes:
     needed = needed_nodes(network.graph, inputs, outputs)
     if IMAGE in needed:
         raise ValueError(f"nodes {list(outputs)} cannot be computed from nodes {list(inputs)} alone")
-    onnx = _OnnxBuilder(network)
+    onnx = _OnnxBuilder(network, tilings(network.graph, needed) if whole_maps else {})
     names = {node: onnx.apply("Transpose", f"input{node}", perm=[0, 3, 1, 2]) for node in inputs}
     for index in needed:
         names[index] = onnx.node(index, [names[source] for source in sources(network.graph, index)])
@@ -163,6 +194,7 @@ class FloatRunner:
 
     Maps are (height, width, channels), of any size. Node -1 is the image, RGB in 0..1: see ``unit_range``.
     ``threads`` defaults to ``OMP_NUM_THREADS``, or else to every core.
+    With ``whole_maps``, they must be of the graph's own size. That takes longer to set up, and runs faster.
     """
 
     def __init__(
@@ -171,6 +203,7 @@ class FloatRunner:
         inputs: Sequence[int] = (IMAGE,),
         outputs: Sequence[int] | None = None,
         threads: int | None = None,
+        whole_maps: bool = False,
     ) -> None:
         self.inputs = tuple(inputs)
         self.outputs = tuple(yolo_nodes(network.graph) if outputs is None else outputs)
@@ -179,7 +212,7 @@ class FloatRunner:
         options.intra_op_num_threads = threads or thread_limit()
         # Idle workers would otherwise spin on the cores that the kernel, the simulator or the link needs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        model = _onnx_model(network, self.inputs, self.outputs)
+        model = _onnx_model(network, self.inputs, self.outputs, whole_maps)
         self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def run(self, maps: Mapping[int, Floats]) -> dict[int, Floats]:

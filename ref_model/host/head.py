@@ -30,7 +30,7 @@ class Head:
         self._channels = {node: node_shapes(network.graph)[node][2] for node in self._gates}
         inputs = [node for node in model.scales if not any(node in maps for maps in gates)]
         others = [node for node in yolo_nodes(network.graph) if node not in self._gates]
-        self._ungated = [FloatRunner(network, inputs, others, threads)] if others else []
+        self._ungated = [FloatRunner(network, inputs, others, threads, whole_maps=True)] if others else []
 
     def _run(self, runners: Collection[FloatRunner], maps: Maps) -> dict[int, Floats]:
         found: dict[int, Floats] = {}

@@ -125,7 +125,7 @@ def compare(
     """The boxes are held against the ``original``'s, and the maps of ``scales`` against the ``centred`` network's."""
     graph, backbone = original.graph, converted.backbone
     assert backbone
-    teacher, head = FloatRunner(original, threads=1), Head(converted, threads=1)
+    teacher, head = FloatRunner(original, threads=1, whole_maps=True), Head(converted, threads=1)
 
     def detect(frame: Frame) -> tuple[Boxes, Boxes]:
         ours, theirs = (
