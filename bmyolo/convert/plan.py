@@ -22,7 +22,7 @@ from .windows import BATCH_WINDOWS
 DEFAULT_GROUP = 4
 MAX_EFFORT = 100
 MAX_FRAMES = 1280
-MAP_BYTES = 2.4e9  # of the frames, and of the engine's and the float network's maps of them
+MAP_BYTES = 2.1e9  # of the frames, and of the engine's and the float network's maps of them
 TUNED_WEIGHTS = 400_000  # a larger layer learns too slowly from crops, and is only fitted alone
 BLOCK_LAYERS = 16  # the most convolutions of the engine that are tuned together
 

@@ -28,6 +28,7 @@ HOST = MAX_NODES  # stands for a head that passes no gradients, as a reader of t
 ROUNDING_VARIANCE = (np.log(2) / STEPS) ** 2 / 12  # of a code, over its square
 
 _SAMPLE_PIXELS, _SAMPLE_VALUES = 2**15, 2**22  # the most that are kept of a convolution's input
+_ALL_SAMPLE_VALUES = 2**26
 _EVEN_SHARE = 0.25  # of those samples, which are drawn without regard to where errors matter
 _GRADIENT_NOISE = 0.1
 _NUDGE = 0.1  # of an output, as a share of its spread, to see what such a head makes of it
@@ -100,7 +101,8 @@ class _Survey:
         if node in self._wiring.engine:
             energy = np.einsum("nhwc,nhwc->nhw", errors, errors).ravel().astype(float) + 1e-30
             chances = (1 - _EVEN_SHARE) * energy / energy.sum() + _EVEN_SHARE / energy.size
-            count = min(_SAMPLE_PIXELS, _SAMPLE_VALUES // wired.channels) // self._frames + 1
+            values = min(_SAMPLE_VALUES, _ALL_SAMPLE_VALUES // len(self._layers))
+            count = min(_SAMPLE_PIXELS, values // wired.channels) // self._frames + 1
             chosen = self._rng.choice(len(chances), min(count, len(chances)), p=chances)
             self._samples[node].append(inputs.reshape(len(chances), -1)[chosen])
 

@@ -56,19 +56,14 @@ def _bundles(wiring: Wiring, found: Mapping[int, NDArray[np.intp]]) -> list[list
 
 class GraphOrdering:
     def __init__(self, network: Network, wiring: Wiring, sensitivity: Sensitivity, effort: float, seed: int) -> None:
-        self._network, self._wiring, self._sensitivity = network, wiring, sensitivity
-        self._effort, self._seed = effort, seed
+        """It uses up the samples of ``sensitivity``, which for a deep network are large."""
+        self._network, self._wiring, self._effort, self._seed = network, wiring, effort, seed
         self._lanes = lanes(wiring)
-        self._costs: dict[int, NDArray[np.float64]] = {}
-
-    def _pair_costs(self, node: int) -> NDArray[np.float64]:
-        """The detection loss for each tap at which two of a convolution's input channels share a group."""
-        if node not in self._costs:
-            importance = self._sensitivity.filters[node]
-            weights = self._network.parameters[node].weights.transpose(0, 2, 3, 1)
+        self._costs = {}  # the detection loss for each tap at which two of a convolution's input channels share a group
+        for node in list(sensitivity.samples):
+            importance, weights = sensitivity.filters[node], network.parameters[node].weights.transpose(0, 2, 3, 1)
             weighted = weights * np.sqrt(importance * len(importance))[:, None, None, None]
-            self._costs[node] = pair_costs(self._sensitivity.samples[node], weighted.reshape(-1, weights.shape[3]))
-        return self._costs[node]
+            self._costs[node] = pair_costs(sensitivity.samples.pop(node), weighted.reshape(-1, weights.shape[3]))
 
     def _taps(self, groups: Mapping[int, int]) -> dict[int, NDArray[np.float64]]:
         kernels = {node: self._network.parameters[node].weights.shape[1:] for node in groups}
@@ -89,7 +84,7 @@ class GraphOrdering:
                 # A reader has the whole bundle, once or several times, or none of it.
                 places = np.flatnonzero(np.isin(numbers, bundle))
                 for copy in places[np.argsort(numbers[places], kind="stable")].reshape(len(bundle), -1).T:
-                    readers.append((self._pair_costs(node)[np.ix_(copy, copy)], taps[node][np.ix_(copy, copy)]))
+                    readers.append((self._costs[node][np.ix_(copy, copy)], taps[node][np.ix_(copy, copy)]))
             moved[bundle] = bundle[anneal_order(readers, len(bundle), self._effort, rng)]
         return {node: _places(numbers, moved) for node, numbers in self._lanes.items()}
 
@@ -98,7 +93,7 @@ class GraphOrdering:
         orders, losses = self.orders(groups), dict.fromkeys(groups, 0.0)
         for node, taps in self._taps(groups).items():
             order = input_order(self._wiring.nodes[node], orders)
-            losses[node] = float((self._pair_costs(node)[np.ix_(order, order)] * taps).sum() / 2)
+            losses[node] = float((self._costs[node][np.ix_(order, order)] * taps).sum() / 2)
         return losses
 
 

@@ -144,7 +144,7 @@ def test_it_names_its_splits_and_reports_every_long_phase(shapes, small_cfg, tmp
     for task, total in {
         "measuring photos for the anchors": 48,
         "checking held-out photos": 16,
-        "reading photos": 12,  # the fit's, at this effort
+        "reading photos": 14,  # the fit's at this effort, with those that it holds out
         "classical, in steps": 3,
         "detecting on held-out photos": 16,
         "tune, in steps": 8,  # over all four layers
