@@ -31,6 +31,7 @@ LEARNING_RATE, SMALL_GROUP_RATE = 8e-4, 3e-4
 MOMENTUM = 0.8
 LENGTH_MEMORY = 0.9  # a step is long or short as its gradient is, against the last ten or so
 GRADIENT_NOISE = 1.0  # the share of their power that ``sparsify`` may add to each layer's errors
+_LEAST_SPREAD = 0.5  # that a grouped term is taken to have, as a share of its mean
 _CALIBRATION_STEPS = 8  # whose crops show the spread and the mean of each filter's sums
 
 
@@ -101,6 +102,10 @@ class _LayerOptimiser:
     """Natural-gradient descent on one layer. ``inputs`` and ``sums`` are those of typical crops."""
 
     def __init__(self, layer: FloatLayer, covariance: Floats, inputs: Floats, sums: Floats) -> None:
+        if layer.template.group != 1:
+            # A nearly constant term would get long steps, which change who wins its group and so move the sums' mean.
+            least = np.tile(np.square(_LEAST_SPREAD * inputs.mean(axis=(0, 1, 2))), layer.template.size**2)
+            np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), least))
         self._natural_gradient = NaturalGradient(covariance, layer.template, MOMENTUM, LENGTH_MEMORY)
         rate = SMALL_GROUP_RATE if layer.template.group in (1, 2) else LEARNING_RATE
         self._first_length = rate * sums.std(axis=(0, 1, 2))

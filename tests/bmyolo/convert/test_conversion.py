@@ -11,7 +11,6 @@ from bmyolo.convert.guard.group_choice import Speed
 from bmyolo.convert.plan import MAP_BYTES, frame_count, make_plan
 from bmyolo.datasets.scoring import score_model
 from bmyolo.images import fit_image, list_images
-from bmyolo.models import with_input_size
 from hw.estimates.link import board_rate
 from ref_model.darknet import load_darknet, read_graph
 from ref_model.fast import kernel
@@ -159,15 +158,15 @@ def test_a_graph_with_every_kind_of_node(photos, tmp_path, cut, activation):
     assert output_error(model, converted) < 0.9 * output_error(model, convert(model, photos, 2, cut=cut, effort=0.002))
 
 
-def test_a_frame_rate_buys_smaller_groups_as_far_as_it_allows(model, photos, monkeypatch):
-    wide = with_input_size(model, 256)
+def test_a_frame_rate_buys_smaller_groups_as_far_as_it_allows(photos, tmp_path, monkeypatch):
+    wide = load_darknet(*write_darknet(tmp_path, CFG.replace("filters=8", "filters=128").replace("=12", "=32")))
     speed = Speed(wide, find_cut(wide.network.graph), "arty_a7_35")
     slowest, fastest = (speed.rate(speed.everywhere(group), FINE) for group in (1, 4))
     monkeypatch.setattr(conversion, "compare", lambda *_: Report([], Agreement(1, 1, 100)))  # its boxes are noise
     for fps, second_group in ((slowest, 1), (fastest, 4)):
         backbone = convert(wide, photos[:2], board="arty_a7_35", fps=fps, effort=0.02).backbone
         assert backbone.layers[1].group == second_group
-        assert board_rate(backbone, 256, 256, "arty_a7_35") >= fps
+        assert board_rate(backbone, 64, 96, "arty_a7_35") >= fps
 
 
 def test_a_ruined_model_is_handed_over_only_if_its_groups_were_asked_for(model, photos, monkeypatch):
