@@ -57,5 +57,5 @@ async def mutants(dut: Any) -> None:
         if found := await _catch(dut, trials):
             caught.append((number, *found))
     dut.mutation.value = 0
-    assert not await _catch(dut, trials[:3]), "the sound engine does not repeat itself, so no catch can be trusted"
+    assert not await _catch(dut, trials), "the sound engine does not repeat itself, so no catch can be trusted"
     report.write_text(json.dumps(caught))

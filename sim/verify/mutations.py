@@ -116,11 +116,12 @@ def hunt(simulator: Simulator, cases: Sequence[Case]) -> list[Mutant]:
     commands = dict(enumerate((simulator.folder / "mutations.ys").read_text().splitlines(), 1))
     with tempfile.TemporaryDirectory(prefix="bmyolo-") as name:
         scratch = Path(name)
-        if failures := check_cases(simulator, cases, scratch).failures:
+        # The first run after power-up takes other cycles than its repeats, which would pass for a catch.
+        if failures := check_cases(simulator, [cases[0], *cases], scratch).failures:
             raise BenchFailure(f"the engine fails with no mutation: {failures[0]}")
         trials = {
             str(scratch / str(number)): [vars(region) for region in case.job.program.slots[0].maps.values()]
-            for number, case in enumerate(cases)
+            for number, case in enumerate(cases, 1)
         }
         with progress(f"Running {len(commands)} mutants", expected_seconds=_MUTANT_SECONDS * len(commands)):
             simulator.run("sim.benches.mutants", {"mutations": list(commands), "trials": trials}, cwd=scratch)
