@@ -51,6 +51,7 @@ async def _catch(dut: Any, trials: list[_Trial]) -> tuple[str, str] | None:
 async def mutants(dut: Any) -> None:
     settings, report = json.loads(os.environ[SETTINGS]), Path("caught.json").resolve()
     trials = sorted((_Trial(*each) for each in settings["trials"].items()), key=lambda trial: trial.result["cycles"])
+    await _catch(dut, trials[:1])  # the run after power-up takes other cycles than its repeats
     caught = []
     for number in settings["mutations"]:
         dut.mutation.value = number

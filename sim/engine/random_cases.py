@@ -107,11 +107,13 @@ def chosen_case(
 
 
 def large_cases(config: EngineConfig) -> list[Case]:
-    """What short random runs never reach: the longest rows and columns, the longest windows, and high counts."""
+    """What short random runs never reach: the longest rows, columns and windows, high counts, and a full buffer."""
     cheap = LayerShape(4, group=3, size=1, pool=2)
     shrinking = [replace(cheap, stride=2)] * 3
     # Each group adds an offset, so these take the accumulators past 2**23, and then to between 2**22 and 2**23.
     deep = [LayerShape(8100, size=1), LayerShape(4, group=17), LayerShape(2000, size=1), LayerShape(4, group=8)]
+    # One row of 16 pixels fills the whole map buffer, so a stray write after its last load spoils its first.
+    filling = [LayerShape(config.map_rows * config.pixels, size=1), LayerShape(32, size=1)]
     return [
         chosen_case(config, [replace(cheap, pool=1), LayerShape(4, pool=1)], 32, 640, base=0x7F_F000),
         chosen_case(config, [LayerShape(2, group=1, pool=2), LayerShape(4, stride=2)], 640, 32, base=0xFF_C000),
@@ -120,6 +122,7 @@ def large_cases(config: EngineConfig) -> list[Case]:
             config, [cheap, LayerShape(40, size=1), LayerShape(4, size=1, pool=2)], 96, 160, stall=0.6, spell=200
         ),
         chosen_case(config, [replace(cheap, pool=0), shrinking[0]], 640, 640, latency=2, stall=0, base=0xF8_0000),
+        chosen_case(config, [*shrinking[:2], cheap, *filling], 32, 512, latency=2, stall=0),
     ]
 
 

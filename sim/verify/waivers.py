@@ -6,4 +6,9 @@ To add one, copy the site that ``python -m sim.verify`` prints under a survivor.
 
 from .sites import Site
 
-WAIVERS: dict[Site, str] = {}
+WAIVERS = {
+    Site("rig.engine", "inv $dff Q[1]", drives="core.writer.bursting", formula="c23b49dc"): (
+        "The count of quiet clocks then reads 2, 1, 0, 3, 6, 5, 4, 7 and so on. Every fourth value is still right, and "
+        "only 15 is ever looked for."
+    ),
+}
