@@ -21,10 +21,11 @@ from ..gates import with_blank_gates
 from ..plan import DEFAULT_GROUP, layer_groups
 
 GROUPS = (DEFAULT_GROUP, 2, 1)  # G = 3 is as slow as 1
-# The detection loss that a conversion may be expected to have. The stock YOLOv3-tiny, at G = 4, is within it.
-ALLOWED_LOSS = 0.6
+# The detection loss that a conversion may be expected to have.
+# The stock YOLOv3-tiny at G = 4 has 0.35, or 0.43 with its neck. YOLOv8n has 0.55 from rounding alone.
+ALLOWED_LOSS = 0.5
 _ROUNDING_FACTOR = 1.5  # the weights' codes and the engine's tables lose about half as much as the maps' codes
-_LEAST_SHARE = 0.1  # of the rounding's loss, that groups may always add
+_LEAST_SHARE = 0.02  # of the rounding's loss, that groups may always add
 _FEWEST_CYCLES = 100  # that a smaller G is taken to cost
 _BUDGET_PRECISION = 0.003
 

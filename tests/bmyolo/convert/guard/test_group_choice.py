@@ -20,7 +20,7 @@ def test_groups_are_lowered_where_that_buys_most():
 def test_groups_stay_as_large_as_the_allowed_loss_permits():
     assert for_accuracy(LOSSES, CYCLES, FASTEST, 0, 1.3) == FASTEST
     assert for_accuracy(LOSSES, CYCLES, FASTEST, 0, 0.5) == (1, 2, 2, 4)
-    assert for_accuracy(LOSSES, CYCLES, FASTEST, 0.6, 0.5) == (1, 1, 1, 4)  # no G could make up for that rounding
+    assert for_accuracy(LOSSES, CYCLES, FASTEST, 0.6, 0.5) == (1, 1, 1, 2)  # no G could make up for that rounding
 
 
 def test_a_rate_is_kept_with_the_least_loss():
