@@ -11,7 +11,6 @@ from .codes import KNEE_ENTRY, MAX_CODE, PIXEL_CODE, STEPS, Codes
 from .fixed import add_sums, group_sums, run_layer
 from .layers import CLASSIC, AddLayer, BMLayer, Layer, PoolLayer
 
-_CALIBRATION_SIDE = 32  # of the frame that sets the biases and shifts
 _MEAN_CODES_BELOW_MAX = 11  # of a weight
 _LEAST_SPREAD = 4  # of a filter's sums, in accumulator units, so that a constant one has a logarithm
 _BIAS_SPREAD = 0.5  # as a share of the sums' spread
@@ -70,13 +69,14 @@ def _seeded_add(layer: AddLayer, codes: Codes, rng: np.random.Generator) -> tupl
     return replace(layer, shift=_shifts(size, rng)), sums
 
 
-def with_seeded_weights(template: Backbone, seed: int = 0, sums_of: Sums = group_sums) -> Backbone:
+def with_seeded_weights(template: Backbone, seed: int = 0, sums_of: Sums = group_sums, side: int = 32) -> Backbone:
     """The same graph with random weights, and biases and shifts set so that the maps use the whole range of codes.
 
+    They are set on a frame of this ``side``. A layer whose map of it is one cell shows no spread, and will saturate.
     For a large graph, give the compiled ``group_sums`` as ``sums_of``.
     """
     rng = np.random.default_rng(seed)
-    maps = {IMAGE: PIXEL_CODE[seeded_frame(_CALIBRATION_SIDE, _CALIBRATION_SIDE, seed)]}
+    maps = {IMAGE: PIXEL_CODE[seeded_frame(side, side, seed)]}
     nodes = {}
     for node, wired in template.nodes.items():
         layer, codes = wired.layer, wired.gather(maps)

@@ -51,19 +51,19 @@ def test_a_run_broken_off_at_any_moment_leaves_nothing_behind(kind, array_mhz):
 
 @pytest.mark.long
 def test_a_whole_frame_of_the_backbone_s_shape_on_the_arty():
-    pools = {16: 2, 32: 2, 64: 2, 128: 2, 256: 2, 512: 1, 1024: 0}
-    shapes = [LayerShape(filters, 1 if filters == 16 else 4, pool=pool) for filters, pool in pools.items()]
-    case = chosen_case(engine_for("arty_a7"), shapes, 416, 416, outputs=(8, 12))
+    backbone = with_seeded_weights(template("yolov3-tiny", "backbone"), sums_of=group_sums, side=96)
+    case = case_of(engine_for("arty_a7"), backbone, 416, 416)
     (outcome,) = simulate(case.job)
     assert case.mismatch(outcome, run_backbone) is None
     assert outcome.maps[8].shape == (26, 26, 256) and outcome.maps[12].shape == (13, 13, 1024)
+    assert len(np.unique(outcome.maps[12])) > 20
     assert outcome.cycles <= 1_200_000  # on the test memory, which is slower than the DDR3
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(("cut", "convolutions"), [("backbone", 52), ("neck", 72)])
 def test_the_whole_of_yolov3(cut, convolutions):
-    backbone = with_seeded_weights(template("yolov3", cut), sums_of=group_sums)
+    backbone = with_seeded_weights(template("yolov3", cut), sums_of=group_sums, side=96)
     case = case_of(SMALLEST, backbone, 32, 64, latency=2, stall=0)
     (outcome,) = simulate(case.job)
     assert len(outcome.layers) == convolutions and case.mismatch(outcome, run_backbone) is None
