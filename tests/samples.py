@@ -225,7 +225,7 @@ def write_video(path, frames=6, size=(120, 80), rotation=0):
     """The photo, sliding to the right, at 10 frames a second and without loss."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264rgb", 10, {"qp": "0"})
-        stream.width, stream.height, stream.pix_fmt = *size, "rgb24"
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = *size, "rgb24"
         if rotation:
             stream.set_display_rotation(rotation)
         for number in range(frames):

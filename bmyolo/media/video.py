@@ -145,7 +145,7 @@ def _upright(frame: av.VideoFrame) -> Image.Image:
 def _opened(path: Path) -> Iterator[_Decoder]:
     with (
         _explained(path, "it is damaged or no video, so copy or export it again"),
-        av.open(str(path.absolute()), options=_PLAIN_FILES, metadata_errors="replace") as container,
+        av.open(str(path.absolute()), options=_PLAIN_FILES) as container,
     ):
         yield _Decoder(container, path)
 
@@ -200,13 +200,13 @@ class VideoWriter:
         with self._explained():
             self._container = av.open(str(path.absolute()), "w")
         self._stream = self._container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "20"})
-        self._stream.width, self._stream.height = (side + side % 2 for side in size)  # 4:2:0 needs even sides
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.codec_context.time_base = _TIME_BASE
+        self._stream.cctx.width, self._stream.cctx.height = (side + side % 2 for side in size)  # 4:2:0 needs even sides
+        self._stream.cctx.pix_fmt = "yuv420p"
+        self._stream.cctx.time_base = _TIME_BASE
         self._last_tick = -_LEAST_FRAME_TICKS
 
     def write(self, image: Image.Image, seconds: float) -> None:
-        frame = av.VideoFrame.from_image(image).reformat(self._stream.width, self._stream.height, "yuv420p")
+        frame = av.VideoFrame.from_image(image).reformat(self._stream.cctx.width, self._stream.cctx.height, "yuv420p")
         # Times must rise, and a damaged input's may not.
         self._last_tick = max(round(seconds / _TIME_BASE), self._last_tick + _LEAST_FRAME_TICKS)
         frame.pts, frame.time_base = self._last_tick, _TIME_BASE

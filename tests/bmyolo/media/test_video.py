@@ -19,11 +19,18 @@ def test_frames_and_times(name, tmp_path):
     assert np.array_equal(frames[2][0], np.roll(np.asarray(photo()), 10, axis=1))
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.avi")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert len([*read_video(path)]) == 6
+
+
 def encode(path, pixels, codec="libx264", pixel_format="yuv420p", display=None, spoilt=()):
     """At 10 frames a second. H.264 has reordered frames, and a key frame every ten."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 10, {"g": "10", "bf": "2", "b_strategy": "0"} if "264" in codec else {})
-        stream.height, stream.width, stream.pix_fmt = *pixels[0].shape[:2], pixel_format
+        stream.cctx.height, stream.cctx.width, stream.cctx.pix_fmt = *pixels[0].shape[:2], pixel_format
         if display:
             stream.set_display_rotation(*display)
         frames = [av.VideoFrame.from_ndarray(each, "rgb24" if each.ndim == 3 else "gray16le") for each in pixels]
