@@ -108,7 +108,7 @@ class _LayerOptimiser:
             np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), least))
         self._natural_gradient = NaturalGradient(covariance, layer.template, MOMENTUM, LENGTH_MEMORY)
         rate = SMALL_GROUP_RATE if layer.template.group in (1, 2) else LEARNING_RATE
-        self._first_length = rate * sums.std(axis=(0, 1, 2))
+        self._first_length = rate * sums.std(axis=(0, 1, 2)) * layer.weights.any(axis=(0, 1))  # a constant stays so
         # How far each weight moves its filter's mean, which the bias then has to take back.
         _, self._mean_gradient = layer.map_gradients(inputs, np.full_like(sums, 1 / sums[..., 0].size), in_maps=False)
 

@@ -154,6 +154,8 @@ def fit_layer(
     layer, natural = _first_guess(plain, template, windows), NaturalGradient(covariance, template, MOMENTUM)
     # The sums are held to a mean that is fitted in place of the bias, as each step of the weights would move it.
     level, rate = layer.sums(windows).mean(axis=0), LINEAR_RATE if template.group == 1 else LEARNING_RATE
+    # A constant channel must stay so: noise would change the code that it rounds to, and so its readers' means.
+    varies = plain.weights.any(axis=(0, 1))
     for step, chosen in enumerate(batches[:steps]):
         windows = samples.windows(chosen)
         sums = layer.sums(windows)
@@ -165,7 +167,7 @@ def fit_layer(
         if template.group != 1:
             sparsify(errors, GRADIENT_NOISE)
         change, _ = natural.direction(layer.gradient(windows, errors), np.zeros_like(level))
-        layer = layer.moved(np.multiply(change, rate * left * size, out=change), layer.bias)
+        layer = layer.moved(np.multiply(change, rate * left * size * varies, out=change), layer.bias)
         advance(1 / steps)
     sums = np.concatenate([layer.sums(samples.windows(chosen)) for chosen in batches[steps:]])
     targets, change = wanted(np.concatenate(batches[steps:])), level - sums.mean(axis=0)
