@@ -137,6 +137,8 @@ class BoardTarget:
             elif job := self._pipeline.step():
                 result = job.result()
                 self._in_flight.popleft().future.set_result(result)
+                for waiting in self._in_flight:  # the board is making progress, so a later reset is no loop
+                    waiting.sent_again = False
             return
         try:
             request = self._arrivals.get(timeout=idle or _KEEP_ALIVE_SECONDS)
