@@ -4,6 +4,7 @@ checkpoint_1/checkpoint.safetensors was cut short at step 5, while stage joint a
 were cut short at step 3 of ``REFINING``, which starts from the models in checkpoint_2.
 """
 
+import hashlib
 import json
 import shutil
 from copy import deepcopy
@@ -16,6 +17,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from bmyolo.cli.main import main
+from bmyolo.datasets.labels import read_dataset
 from bmyolo.train.bm import GREY_LEVEL
 from bmyolo.train.job import prepare
 from bmyolo.train.loop.checkpoint import FORMAT_VERSION, load_checkpoint
@@ -70,6 +72,17 @@ def train(shapes, output, options, *flags):
 def record_of(path):
     with safe_open(path, "pt") as file:
         return json.loads(file.metadata()[KEY])
+
+
+def copy_stored(source, shapes, folder):
+    """From format 3 on it holds a digest of the photos' lengths, which change with Pillow's PNG encoder."""
+    record = record_of(source)
+    if "photo files" in record["recipe"]:
+        dataset = read_dataset(shapes)
+        lengths = "".join(f"{photo.path.stat().st_size}," for photo in (*dataset.photos, *dataset.held_out))
+        record["recipe"]["photo files"] = hashlib.sha256(lengths.encode()).hexdigest()
+    save_file(load_file(source), folder.checkpoint, {KEY: json.dumps(record)})
+    return record
 
 
 def test_a_format_1_checkpoint_resumes_with_the_same_outputs(shapes, output, folder, capsys):
@@ -131,11 +144,11 @@ def test_a_format_2_run_keeps_its_stages_as_they_were_read_then(shapes, folder):
 
 
 def test_a_format_3_checkpoint_resumes_whole(shapes, output, folder, capsys):
-    shutil.copy(STORED[3], folder.checkpoint)
+    old = copy_stored(STORED[3], shapes, folder)
     resumed = restored(shapes, folder, REFINING)
     resumed.save(resumed._schedule(resumed.phases[0]).optimiser)
     torch.testing.assert_close(load_file(folder.checkpoint), load_file(STORED[3]), rtol=0, atol=0)
-    old, new = record_of(STORED[3]), record_of(folder.checkpoint)
+    new = record_of(folder.checkpoint)
     assert (
         new["recipe"].items() > old.pop("recipe").items()
         and new.items() > (old | {"version": FORMAT_VERSION, "stages": "joint:6"}).items()
@@ -147,7 +160,7 @@ def test_a_format_3_checkpoint_resumes_whole(shapes, output, folder, capsys):
 def test_a_format_3_run_keeps_its_shorter_cut(shapes, output, folder, capsys):
     options = {"model": str(FORMAT_3 / "routed.cfg"), "stages": "classical:3,layers:4,tune:2", "batch": 4}
     assert new_trainer(shapes, folder, options).student.layers == (0, 2, 4)
-    shutil.copy(FORMAT_3 / "layers.safetensors", folder.checkpoint)
+    copy_stored(FORMAT_3 / "layers.safetensors", shapes, folder)
     restored(shapes, folder, options).save()
     assert train(shapes, output, options) == 0  # by now from today's format
     assert "resuming at step 6" in capsys.readouterr().err
@@ -156,7 +169,7 @@ def test_a_format_3_run_keeps_its_shorter_cut(shapes, output, folder, capsys):
 
 def test_a_format_3_run_keeps_the_default_stages_that_it_began_with(shapes, folder):
     options = {"model": str(FORMAT_2 / "teacher.safetensors"), "batch": 4}
-    shutil.copy(FORMAT_3 / "fine_tuning.safetensors", folder.checkpoint)
+    copy_stored(FORMAT_3 / "fine_tuning.safetensors", shapes, folder)
     restored(shapes, folder, options).save()
     classical, fit = restored(shapes, folder, options).phases
     assert (classical.stage.name, classical.length, classical.rate) == ("classical", Length(12_500), 5e-4)
@@ -186,7 +199,7 @@ def with_other_last_weights(model):
 )
 def test_another_models_checkpoint_is_refused_and_kept(shapes, output, folder, capsys, version, option, change, named):
     if version in STORED:
-        shutil.copy(STORED[version], folder.checkpoint)
+        copy_stored(STORED[version], shapes, folder)
     else:
         new_trainer(shapes, folder, REFINING).save()
     stored, other = folder.checkpoint.read_bytes(), output.with_name("other.safetensors")
