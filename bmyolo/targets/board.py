@@ -32,7 +32,6 @@ class _Request:
     coded: bytes
     score: float
     future: Future[FrameResult] = field(default_factory=Future)
-    sent_again: bool = False
 
 
 class BoardTarget:
@@ -57,6 +56,7 @@ class BoardTarget:
         self._model = (backbone, height, width, every_map)
         self._arrivals: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._in_flight: deque[_Request] = deque()
+        self._retrying = False  # whether those frames have outlived a connection, with no result since
         self._connection: ExitStack | None = None
         self._closed, self._closing = threading.Event(), threading.Lock()
 
@@ -137,8 +137,7 @@ class BoardTarget:
             elif job := self._pipeline.step():
                 result = job.result()
                 self._in_flight.popleft().future.set_result(result)
-                for waiting in self._in_flight:  # the board is making progress, so a later reset is no loop
-                    waiting.sent_again = False
+                self._retrying = False
             return
         try:
             request = self._arrivals.get(timeout=idle or _KEEP_ALIVE_SECONDS)
@@ -156,10 +155,8 @@ class BoardTarget:
     def _recover(self, error: Exception) -> None:
         """The board's state is unknown now. A frame gets one more try, in case it is what restarts the board."""
         lost = self._connection is not None and isinstance(error, ConnectionLostError)
-        if lost and not any(request.sent_again for request in self._in_flight):
-            for request in self._in_flight:
-                request.sent_again = True
-        else:
+        self._retrying = lost and bool(self._in_flight) and not self._retrying
+        if not self._retrying:
             self._fail(error)
         self._disconnect()
 
