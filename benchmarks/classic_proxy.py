@@ -25,6 +25,8 @@ from bmyolo.images import open_image
 from bmyolo.train.arithmetic import MAX_P, round_to_codes
 from bmyolo.train.bm import BMConv2d
 from bmyolo.train.loop.distributed import process_group
+from bmyolo.train.loop.schedule import ANNEALED, BATCH_NORM_FROZEN, WARM_UP
+from bmyolo.train.loss.losses import map_loss
 from bmyolo.train.ops.folded_conv import FoldedConv2d
 from ref_model.layers import CLASSIC
 from ref_model.support.command import ArgumentParser, run_command
@@ -34,7 +36,6 @@ LEAST_BOX, CONTEXT = 24, 1.25  # a box's longer side in pixels, and a crop's sid
 HELD_OUT = 600  # photos
 FIRST_FILTERS, HEAD_FILTERS = 16, 32
 STAGE_FILTERS = 16, 32
-WARM_UP, FROZEN = 0.03, 0.92
 GROUP_STEPS = 1, 4, 16, 64
 LOG_GAIN = 8  # on logarithmic weights, so that one rate suits them too
 
@@ -48,9 +49,8 @@ class Variant:
     signed: bool = False  # no ReLU on the maps that classic layers read
     residual: bool = False
     bypassed: bool = False  # a stage starts with a pool, whose map is passed on beside its first layer's
-    first_p: float = 1
     last_p: float = MAX_P
-    annealed: float = 0.6
+    annealed: float = ANNEALED
     logarithmic: bool = False
     group_steps: bool = False
     distilled: bool = False
@@ -153,7 +153,7 @@ class Proxy(nn.Module):
         variant = self.variant
         for conv in self.layers:
             if conv.group == CLASSIC:
-                conv.p, conv.soft = variant.first_p * (variant.last_p / variant.first_p) ** share, share < 1
+                conv.p, conv.soft = variant.last_p**share, share < 1
             else:
                 conv.group = GROUP_STEPS[int(share * len(GROUP_STEPS))]
 
@@ -180,7 +180,7 @@ def _train(variant: Variant, crops: Tensor, labels: Tensor, steps: int, seed: in
                     optimiser = _optimiser(net)
                 net.anneal(share)
             for conv in (net.first, *net.layers, net.hidden):
-                conv.frozen = done >= FROZEN
+                conv.frozen = done >= BATCH_NORM_FROZEN
             for setting in optimiser.param_groups:
                 setting["lr"] = variant.rate * min(done / WARM_UP + 1 / steps, 1) * (1 - done)
             chosen, (top, left) = rng.integers(len(crops), size=BATCH), rng.integers(2 * MARGIN + 1, size=2)
@@ -190,8 +190,8 @@ def _train(variant: Variant, crops: Tensor, labels: Tensor, steps: int, seed: in
                 loss = F.binary_cross_entropy_with_logits(net.logits(hidden), labels[chosen])
                 if teacher:
                     with torch.no_grad():
-                        wanted = teacher(x).float()
-                    loss = loss + F.mse_loss(hidden.float(), wanted) / wanted.square().mean()
+                        wanted = teacher(x)
+                    loss = loss + map_loss(hidden, wanted)
             loss.backward()
             nn.utils.clip_grad_norm_(net.parameters(), 1, foreach=True)
             optimiser.step()

@@ -93,17 +93,10 @@ def case_of(config: EngineConfig, backbone: Backbone, height: int, width: int, *
     return Case(f"{width}x{height}, {describe(backbone)}, {chosen}", backbone, Job(program, frame, chosen))
 
 
-def chosen_case(
-    config: EngineConfig,
-    shapes: Sequence[LayerShape],
-    height: int,
-    width: int,
-    outputs: tuple[int, ...] = (),
-    **conditions: Any,
-) -> Case:
+def chosen_case(config: EngineConfig, shapes: Sequence[LayerShape], height: int, width: int, **conditions: Any) -> Case:
     """Seeded weights in a chain of a given shape."""
     backbone = seeded_backbone(shapes)
-    return case_of(config, replace(backbone, outputs=outputs or (max(backbone.nodes),)), height, width, **conditions)
+    return case_of(config, replace(backbone, outputs=(max(backbone.nodes),)), height, width, **conditions)
 
 
 def large_cases(config: EngineConfig) -> list[Case]:
